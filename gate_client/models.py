@@ -1,0 +1,215 @@
+"""What travels between the SDK and the service. Requests refuse unknown fields; answers ignore them."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+State = Literal[
+    "blocked", "pending", "approved", "denied", "expired", "cancelled",
+    "running", "succeeded", "failed", "unknown",
+]  # fmt: skip
+Choice = Literal["approve", "deny"]
+Status = Literal["succeeded", "failed"]
+
+# Names stand in clear in logs and notices, so they are short and hold no markup or white space.
+ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:/-]{1,128}$", examples=["issue_refund"])]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.@+-]{0,127}$", examples=["support"])]
+RunId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.:@+=~-]{0,299}$", examples=["chat-42"])]
+UserId = Annotated[str, Field(pattern=r"^[^\p{C}\p{Zl}\p{Zp}]{1,256}$", examples=["customer-17"])]
+
+MAX_THOUGHT = 8_000
+MAX_REASON = 2_000
+MAX_RESULT = 16_000
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True, hide_input_in_errors=True)
+
+
+class Answer(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True, hide_input_in_errors=True)
+
+
+class Proposal(Request):
+    tool: ToolName
+    args: dict[str, Any] = Field(examples=[{"order_id": "A-1001", "amount": 40}])
+    run: RunId | None = None
+    call_id: str | None = Field(None, min_length=1, max_length=256, description="The caller's own id.")
+    thought: str | None = Field(None, max_length=MAX_THOUGHT, description="Why the model wants this.")
+    redeem: bool = Field(False, strict=True, description="Start the call at once if no human is needed.")
+
+
+class DecisionRequest(Request):
+    decision: Choice
+    reason: str | None = Field(None, max_length=MAX_REASON)
+    epoch: str | None = Field(None, max_length=64, description="Required once the call `may_have_run`.")
+
+
+class Redemption(Request):
+    token: str = Field(max_length=1024, repr=False)
+    tool: ToolName
+    args: dict[str, Any] = Field(examples=[{"order_id": "A-1001", "amount": 40}])
+
+
+class Outcome(Request):
+    status: Status
+    result: Any = Field(None, description=f"Any JSON. Kept sealed, cut to {MAX_RESULT} characters.")
+
+
+class Narrowing(Request):
+    """The part of its role's budget that a run keeps. A field that is left out stays as it is."""
+
+    ttl: str | int | None = Field(None, description="Seconds, or a duration such as `15m`.")
+    tools: list[str] | None = None
+    hosts: list[str] | None = None
+    read_paths: list[str] | None = None
+    write_paths: list[str] | None = None
+    scopes: list[str] | None = None
+    limits: dict[str, Decimal] | None = None
+    daily: dict[str, Decimal] | None = None
+
+
+class RunRequest(Request):
+    id: RunId | None = None
+    role: Name | None = None
+    budget: Narrowing | None = None
+    user: UserId | None = Field(None, description="Only from a host.")
+    agent: Name | None = Field(None, description="Only from a host.")
+
+
+class RunEnding(Request):
+    agent: Name | None = Field(None, description="Whose run it is. Only from a host or an admin.")
+
+
+class ToolQuery(Request):
+    tools: list[str] = Field(max_length=10_000)
+    run: RunId | None = None
+
+
+class EgressRequest(Request):
+    """Names a running call, or else a run. With neither, it means the standing run."""
+
+    run: RunId | None = None
+    call: str | None = Field(None, max_length=64)
+
+
+class Pause(Request):
+    """What to stop. With neither field, everything."""
+
+    tool: str | None = Field(None, pattern=r"^[A-Za-z0-9_.:/*?-]{1,128}$", description="A name or a glob.")
+    agent: Name | None = None
+
+
+class Allowance(Answer):
+    """All that one call may reach."""
+
+    hosts: tuple[str, ...] = ()
+    read_paths: tuple[str, ...] = ()
+    write_paths: tuple[str, ...] = ()
+    scopes: tuple[str, ...] = ()
+
+
+class Grant(Answer):
+    """A redeemed call: the tool may now run, once."""
+
+    id: str
+    tool: str
+    run: str
+    agent: str
+    user: str | None = None
+    role: str
+    approved_by: tuple[str, ...] = Field((), description="Empty when the policy allowed the call.")
+    allowance: Allowance
+    reads: tuple[str, ...] = Field((), description="Paths in the arguments, to resolve under `read_paths`.")
+    writes: tuple[str, ...] = Field((), description="Paths in the arguments, to resolve under `write_paths`.")
+
+
+class Decision(Answer):
+    by: str
+    decision: Choice
+    via: str = Field(description="How the person was authenticated.")
+    at: datetime
+
+
+class Delivery(Answer):
+    """What became of one notice about a call."""
+
+    to: str
+    kind: str
+    status: Literal["queued", "retrying", "sent", "failed"]
+    attempts: int = 0
+    at: datetime | None = None
+
+
+class Call(Answer):
+    id: str
+    state: State
+    tool: str
+    args_hash: str
+    run: str
+    agent: str
+    user: str | None = None
+    role: str
+    created_at: datetime
+    expires_at: datetime | None = Field(None, description="When the present state lapses.")
+    token: str | None = Field(None, repr=False, description="For the proposer, while the call is open.")
+    url: str | None = Field(None, description="A page for the pending call that needs a sign-in.")
+    quorum: int = Field(0, description="How many people must agree; 0 if the policy allowed the call.")
+    needs_passkey: bool = False
+    decisions: tuple[Decision, ...] = ()
+    reason: str | None = Field(None, repr=False, description="What the approver gave with a no.")
+    cause: str | None = Field(None, description="The bound that a blocked call met.")
+    epoch: str
+    may_have_run: bool = Field(False, description="The store restarted or failed over while it was open.")
+    args: dict[str, Any] | None = Field(None, repr=False, description="For those who may decide the call.")
+    thought: str | None = Field(None, repr=False, description="The model's words, unverified.")
+    notices: tuple[Delivery, ...] = ()
+    grant: Grant | None = Field(None, description="When `redeem: true` started the call.")
+
+
+class CallPage(Answer):
+    calls: list[Call]
+    cursor: str | None = Field(None, description="Pass it back for the next page.")
+
+
+class Link(Answer):
+    url: str = Field(repr=False)
+
+
+class Run(Answer):
+    id: str
+    agent: str
+    user: str | None = None
+    role: str
+    tools: list[str] = Field(description="Names and globs, as the policy has them.")
+    budget: dict[str, Any]
+    expires_at: datetime
+    ended: bool = False
+
+
+class Tools(Answer):
+    tools: list[str]
+
+
+class Egress(Answer):
+    url: str = Field(repr=False, description="The proxy's address, with the credential in it.")
+    expires_at: datetime
+
+
+class Pauses(Answer):
+    pauses: list[Pause]
+
+
+class Problem(Answer):
+    """An RFC 9457 problem document."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    code: str
+    detail: str
+    call: str | None = Field(None, description="The id of the call that this is about.")
+    cause: str | None = Field(None, description="With `blocked`: the bound that the call met.")
+    arguments: list[str] | None = Field(None, description="With `wrong_args`: those that differ.")

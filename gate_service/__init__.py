@@ -1,0 +1,1 @@
+"""The Gate service: it judges calls, asks people, mints tokens and keeps the record."""
