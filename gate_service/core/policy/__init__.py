@@ -1,0 +1,21 @@
+"""The policy: who approves, what each role may reach, and the verdict on a call. Nothing here does I/O."""
+
+from gate_service.core.policy.budget import Budget
+from gate_service.core.policy.conditions import Condition
+from gate_service.core.policy.documents import document_id
+from gate_service.core.policy.evidence import Arguments, Evidence, Undecidable
+from gate_service.core.policy.mistakes import PolicyError
+from gate_service.core.policy.parsing import parse_policy
+from gate_service.core.policy.people import USER, Approval
+from gate_service.core.policy.plans import may_reach, may_use
+from gate_service.core.policy.policy import Policy
+from gate_service.core.policy.quantities import format_duration, parse_duration
+from gate_service.core.policy.schemas import Schema
+from gate_service.core.policy.syntax import Approver, Channel, Webhook
+from gate_service.core.policy.verdicts import Verdict, judge, judge_evidence
+
+__all__ = [
+    "USER", "Approval", "Approver", "Arguments", "Budget", "Channel", "Condition", "Evidence", "Policy",
+    "PolicyError", "Schema", "Undecidable", "Verdict", "Webhook", "document_id", "format_duration", "judge",
+    "judge_evidence", "may_reach", "may_use", "parse_duration", "parse_policy",
+]  # fmt: skip

@@ -1,0 +1,18 @@
+"""Policies and budgets are kept with the audit log as JSON documents, named by their content."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+FORMAT = 1
+
+
+def document_id(document: Mapping[str, Any]) -> str:
+    text = json.dumps(document, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def require_format(document: Mapping[str, Any], kind: str) -> None:
+    if document.get("format") != FORMAT:
+        raise ValueError(f"This {kind} document is not in format {FORMAT}, the one that this Gate reads.")

@@ -1,0 +1,119 @@
+"""From the bytes of `gate.yaml` to a policy whose parts agree with each other."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from gate_service.core.policy.mistakes import Location, PolicyError, closest, suggest
+from gate_service.core.policy.people import USER, Approval
+from gate_service.core.policy.policy import CALLS, Policy
+from gate_service.core.policy.quantities import parse_duration
+from gate_service.core.policy.source import Node, read_yaml
+from gate_service.core.policy.syntax import ApprovalSection, PolicyFile
+from gate_service.core.policy.validation import validate
+
+Findings = Iterator[tuple[Location, str]]
+
+_LONGEST_WAIT = parse_duration("7d")
+_SOME_USER = "a user who is no approver"
+
+
+def parse_policy(source: bytes, env: Mapping[str, str] | None) -> Policy:
+    """With `env` None, as in offline tools, `${VAR}` stays as it is."""
+    root = read_yaml(source)
+    file = validate(PolicyFile, root, env)
+    policy = Policy(file, {name: _lines(root.children["tools"].children[name]) for name in file.tools})
+    checks = _check_people(file), _check_tools(file, policy), _check_counters(file)
+    if mistakes := [root.mistake(*finding) for check in checks for finding in check]:
+        raise PolicyError(mistakes)
+    return policy
+
+
+def _lines(tool: Node) -> dict[str, int]:
+    lines = {str(field): node.line for field, node in tool.children.items()}
+    rules = tool.children["rules"].children if "rules" in tool.children else {}
+    return lines | {f"rules[{index}]": node.line for index, node in rules.items()}
+
+
+def _groups(file: PolicyFile) -> set[str]:
+    return {group for a in file.approvers.values() for group in a.groups} | set(file.sso_groups.values())
+
+
+def _unknown(location: Location, names: Iterable[str], known: set[str], kind: str) -> Findings:
+    for index, name in enumerate(names):
+        if name not in known:
+            yield (*location, index), f"Unknown {kind} `{name}`.{suggest(name, known)}"
+
+
+def _check_people(file: PolicyFile) -> Findings:
+    groups = _groups(file)
+    owners: dict[str, str] = {}
+    for name, approver in file.approvers.items():
+        if name in groups:
+            yield ("approvers", name), "A group has this name too. Rename one of them."
+        for identity in (name, *approver.identities):
+            if (owner := owners.setdefault(identity.lower(), name)) != name:
+                yield (
+                    ("approvers", name),
+                    f"This shares a name or identity with `{owner}`. List a person once.",
+                )
+    for name, channel in file.channels.items():
+        yield from _unknown(
+            ("channels", name, "for"), channel.for_, {*groups, *file.approvers}, "approver or group"
+        )
+
+
+def _check_tools(file: PolicyFile, policy: Policy) -> Findings:
+    roles, titles = set(file.roles), {USER, *file.approvers, *_groups(file)}
+    for name, section in file.tools.items():
+        here: Location = ("tools", name)
+        tool = policy.tools.entries[name]
+        yield from _unknown((*here, "roles"), section.roles, roles, "role")
+        if CALLS in section.spend:
+            yield (*here, "spend", CALLS), "Every call counts as one of `calls` already. Use another name."
+        asks = any(rule.then == "ask" and rule.approval is None for rule in section.rules)
+        if section.approval or (section.roles and (asks or section.risk == "write")):
+            yield from _check_approval((*here, "approval"), section.approval, tool.approval, titles, policy)
+        for index, (rule, compiled) in enumerate(zip(section.rules, tool.rules, strict=True)):
+            place = (*here, "rules", index)
+            if rule.reason and rule.then != "deny":
+                yield (*place, "reason"), "Only a rule that denies has a reason."
+            if rule.approval and rule.then == "deny":
+                yield (*place, "approval"), "A rule that denies asks nobody. Did you mean `then: ask`?"
+            elif rule.approval:
+                yield from _check_approval(
+                    (*place, "approval"), rule.approval, compiled.approval, titles, policy
+                )
+
+
+def _check_approval(
+    here: Location, section: ApprovalSection | None, approval: Approval, titles: set[str], policy: Policy
+) -> Findings:
+    if section is not None:
+        yield from _unknown((*here, "by"), section.by, titles, "approver or group")
+        yield from _unknown((*here, "not"), section.excluded, titles, "approver or group")
+        if section.escalate:
+            yield from _unknown((*here, "escalate", "to"), section.escalate.to, titles, "approver or group")
+    for field, time in ("within", approval.within), ("redeem_within", approval.redeem_within):
+        if time > _LONGEST_WAIT:
+            yield (*here, field), "This is at most 7d."
+    for field, delay in ("remind_after", approval.remind_after), ("escalate", approval.escalate_after):
+        if delay is not None and delay >= approval.within:
+            yield (*here, field), "The call has expired by then. Make this shorter than `within`."
+    if titles.issuperset(approval.asks(True)) and not policy.can_be_met(approval, _SOME_USER):
+        hint = (
+            " A passkey is an approver's; $user has none." if approval.verify and USER in approval.by else ""
+        )
+        yield (
+            here,
+            f"Nobody can meet a quorum of {approval.quorum}. List enough `approvers`, or ask fewer.{hint}",
+        )
+
+
+def _check_counters(file: PolicyFile) -> Findings:
+    """A limit that nothing spends is harmless, as when a tool is withdrawn, unless it is a misspelling."""
+    for name, role in file.roles.items():
+        spent = {CALLS, *(counter for t in file.tools.values() if name in t.roles for counter in t.spend)}
+        for field, ceilings in ("limits", role.budget.limits), ("daily", role.budget.daily):
+            for counter in ceilings.keys() - spent:
+                if meant := closest(counter, spent - ceilings.keys(), cutoff=0.75):
+                    message = f"No tool of this role spends this. Did you mean `{meant}`?"
+                    yield ("roles", name, "budget", field, counter), message
