@@ -10,7 +10,7 @@ from typing import Any, Self
 from gate_client.models import Narrowing
 from gate_service.core.policy.bounds import KINDS, Bounds, shared_by
 from gate_service.core.policy.documents import FORMAT, document_id, require_format
-from gate_service.core.policy.globs import TOOL_PATTERN, GlobTable, covers, is_glob
+from gate_service.core.policy.globs import TOOL_PATTERN, GlobTable, is_glob, may_overlap
 from gate_service.core.policy.quantities import format_amount, format_duration, parse_ceiling, parse_duration
 from gate_service.core.refusals import Refusal
 
@@ -165,16 +165,8 @@ def _without_idle_withholdings(needs: Mapping[str, Bounds | None]) -> dict[str, 
     return {
         name: own
         for name, own in needs.items()
-        if own is not None or any(_may_overlap(glob, name) for glob in globs)
+        if own is not None or any(may_overlap(glob, name) for glob in globs)
     }
-
-
-def _may_overlap(glob: str, other: str) -> bool:
-    if not is_glob(other):
-        return covers(glob, other)
-    (head, *_, tail), (other_head, *_, other_tail) = re.split(r"[*?]", glob), re.split(r"[*?]", other)
-    heads_agree = head.startswith(other_head) or other_head.startswith(head)
-    return heads_agree and (tail.endswith(other_tail) or other_tail.endswith(tail))
 
 
 def _require(within: bool, field: str) -> None:

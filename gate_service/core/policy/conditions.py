@@ -8,6 +8,8 @@ from typing import Any
 from gate_service.core.policy.mistakes import suggest
 
 MAX_CONDITION = 2_000
+# The library copies the list at each step of `map` and `filter`: 10,000 items take it seconds.
+MAX_MAPPED_VALUES = 1_000
 
 _VARIABLES = {"args", "agent", "user", "role", "tool"}
 _TYPES = {"int", "uint", "double", "bool", "string", "bytes", "list", "map", "null_type", "type"}
@@ -61,6 +63,11 @@ class Condition:
         self._arguments = None if self.reads is None else {path.partition(".")[0] for path in paths}
         self._facts = variables & _VARIABLES - {"args"}
         self._functions = {name: STDLIB_FUNCTIONS[name] for name in functions & _EXTENSIONS}
+        self._builds_lists = bool(re.search(r"\.\s*(map|filter)\s*\(", code))
+        if self._builds_lists and "split" in functions:
+            raise ValueError(
+                "`map` and `filter` are too slow for the output of `split`. Use `all` or `exists`."
+            )
 
     def holds(self, args: Mapping[str, Any], facts: Mapping[str, str | None]) -> bool:
         """Raises ValueError, with none of the library's words, unless the answer is a clear yes or no."""
@@ -69,8 +76,8 @@ class Condition:
         context = {"args": args, **self._functions}
         for name in self._facts:
             context[name] = facts[name]
-        if not _fits_cel(args):
-            raise ValueError("an integer has more than 64 bits")
+        if _count_values(args) > MAX_MAPPED_VALUES and self._builds_lists:
+            raise ValueError(f"`map` and `filter` take arguments of at most {MAX_MAPPED_VALUES:,} values")
         try:
             result = self._program.execute(context)
         except (KeyError, IndexError):
@@ -85,10 +92,10 @@ class Condition:
 compile_condition = lru_cache(maxsize=4096)(Condition)
 
 
-def _fits_cel(value: Any) -> bool:
-    """The library would round a longer integer to a float, and so call different ids equal."""
-    if isinstance(value, dict):
-        return all(map(_fits_cel, value.values()))
-    if isinstance(value, list):
-        return all(map(_fits_cel, value))
-    return not isinstance(value, int) or -(2**63) <= value < 2**64
+def _count_values(value: Any) -> int:
+    if isinstance(value, (dict, list)):
+        return 1 + sum(map(_count_values, value.values() if isinstance(value, dict) else value))
+    # The library would round a longer integer to a float, and so call different ids equal.
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        raise ValueError("an integer has more than 64 bits")
+    return 1

@@ -1,6 +1,7 @@
 """Tool names, and globs over them with `*` and `?`."""
 
 import fnmatch
+import re
 from collections.abc import Mapping
 from typing import Generic, TypeVar
 
@@ -18,6 +19,15 @@ def covers(pattern: str, other: str) -> bool:
     return fnmatch.fnmatchcase(other, pattern.replace("?", "[!*]")) if is_glob(pattern) else pattern == other
 
 
+def may_overlap(glob: str, other: str) -> bool:
+    """False only if no name can match both."""
+    if not is_glob(other):
+        return covers(glob, other)
+    (head, *_, tail), (other_head, *_, other_tail) = re.split(r"[*?]", glob), re.split(r"[*?]", other)
+    heads_agree = head.startswith(other_head) or other_head.startswith(head)
+    return heads_agree and (tail.endswith(other_tail) or other_tail.endswith(tail))
+
+
 class GlobTable(Generic[T]):
     """An exact name wins, then the first glob."""
 
@@ -28,4 +38,9 @@ class GlobTable(Generic[T]):
     def find(self, name: str) -> T | None:
         if name in self.entries:
             return self.entries[name]
-        return next((self.entries[glob] for glob in self.globs if covers(glob, name)), None)
+        rank = self.rank(name)
+        return self.entries[self.globs[rank]] if rank < len(self.globs) else None
+
+    def rank(self, pattern: str) -> int:
+        """The position of the first glob that covers `pattern`, or the one past the last."""
+        return next((i for i, glob in enumerate(self.globs) if covers(glob, pattern)), len(self.globs))

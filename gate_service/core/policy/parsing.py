@@ -63,6 +63,12 @@ def _check_people(file: PolicyFile) -> Findings:
 
 def _check_tools(file: PolicyFile, policy: Policy) -> Findings:
     roles, titles = set(file.roles), {USER, *file.approvers, *_groups(file)}
+    for position, glob in enumerate(policy.tools.globs):
+        if (first := policy.tools.rank(glob)) < position:
+            yield (
+                ("tools", glob),
+                f"This never applies: `{policy.tools.globs[first]}` comes first. Move it up.",
+            )
     for name, section in file.tools.items():
         here: Location = ("tools", name)
         tool = policy.tools.entries[name]

@@ -55,6 +55,7 @@ class People:
     def __init__(self, approvers: Mapping[str, Approver], sso_groups: Mapping[str, str]) -> None:
         self.approvers = approvers
         self.sso_groups = sso_groups
+        self._enough: dict[tuple[Approval, str | bool], bool] = {}
         self._by_identity = {
             identity.lower(): name for name, a in approvers.items() for identity in (name, *a.identities)
         }
@@ -101,6 +102,12 @@ class People:
 
     def can_be_met(self, approval: Approval, user: str | None) -> bool:
         """Whether enough distinct people could agree, once the call is escalated."""
+        case = approval, user is not None and self._by_identity.get(user.lower(), True)
+        if case not in self._enough:
+            self._enough[case] = self._has_enough(approval, user)
+        return self._enough[case]
+
+    def _has_enough(self, approval: Approval, user: str | None) -> bool:
         if set(self.sso_groups.values()).intersection(approval.asks(True)).difference(approval.excluded):
             return True
         people = self.deciders(approval, user=user, escalated=True)

@@ -48,7 +48,7 @@ def plan_for(policy: Policy, budget: Budget, tool: str) -> Plan | None:
 
 def _plan(policy: Policy, budget: Budget, name: str) -> Plan | None:
     tool, present, needs = policy.tools.find(name), policy.budget(budget.role), budget.needs_of(name)
-    if tool is None or present is None or needs is None or budget.role not in tool.roles:
+    if is_glob(name) or tool is None or present is None or needs is None or budget.role not in tool.roles:
         return None
     plan = Plan(tool, budget, needs, present)
     needs_met = all(plan.covers(kind, text) for kind, texts in tool.needs.lists.items() for text in texts)
@@ -56,7 +56,7 @@ def _plan(policy: Policy, budget: Budget, name: str) -> Plan | None:
 
 
 def may_use(policy: Policy, budget: Budget, tool: str) -> bool:
-    return not is_glob(tool) and plan_for(policy, budget, tool) is not None
+    return plan_for(policy, budget, tool) is not None
 
 
 def may_reach(

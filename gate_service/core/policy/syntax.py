@@ -116,8 +116,12 @@ class Section(BaseModel):
     )
 
 
+def _without_default(schema: dict[str, Any]) -> None:
+    del schema["default"]
+
+
 def _optional(description: str, **options: Any) -> Any:
-    return Field(None, description=description, json_schema_extra=lambda s: s.pop("default", None), **options)
+    return Field(None, description=description, json_schema_extra=_without_default, **options)
 
 
 class Approver(Section):

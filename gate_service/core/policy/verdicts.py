@@ -15,6 +15,7 @@ from gate_service.core.policy.people import Approval
 from gate_service.core.policy.plans import Plan, plan_for
 from gate_service.core.policy.policy import CALLS, Policy, Rule
 from gate_service.core.policy.quantities import AMOUNT_CEILING, parse_amount
+from gate_service.core.policy.schemas import Schema
 from gate_service.core.policy.syntax import Effect, Risk
 
 T = TypeVar("T")
@@ -116,7 +117,7 @@ class _Hearing:
         reads = self._paths("read_paths", reach.read_paths) if reach.read_paths else ()
         writes = self._paths("write_paths", reach.write_paths) if reach.write_paths else ()
         spend = self._spend() if tool.spend else {CALLS: _ONE}
-        if tool.schema and (misfit := self._misfit()):
+        if tool.schema and (misfit := self._misfit(tool.schema)):
             self.fault = "schema", "schema", f"The arguments do not fit the tool's schema ({misfit})."
         rule = self._matching_rule(facts) if tool.rules and self.fault is None else None
 
@@ -158,9 +159,9 @@ class _Hearing:
     def _deny(self, cause: str, place: str, detail: str) -> None:
         self.fault = self.fault or (cause, place, detail)
 
-    def _misfit(self) -> str | None:
+    def _misfit(self, schema: Schema) -> str | None:
         try:
-            return self.plan.tool.schema and self.evidence.misfit(self.plan.tool.schema)
+            return self.evidence.misfit(schema)
         except Undecidable:
             if self.fault is None:
                 raise
