@@ -1,0 +1,135 @@
+"""Every error of the SDK.
+
+GateError
+├── ConfigError        the address, the key or an option is unusable
+├── RequestError       the service rejected the request itself: a bad key, an unknown call, ...
+└── Refused            the tool did not run
+    ├── Denied         an approver said no
+    ├── Blocked        the policy or the budget said no
+    ├── Pending        nobody has decided yet
+    ├── Expired        nobody decided in time, or the approval lapsed
+    ├── Cancelled      the call was withdrawn
+    ├── AlreadyUsed    the call has had its one run
+    ├── InvalidToken   the token is missing, or is for another tool or other arguments
+    ├── BadArguments   the arguments cannot be shown and hashed faithfully
+    └── Unavailable    the service or its store did not answer
+
+`str(error)` is safe to log. `for_model` may hold an approver's words, and is not.
+"""
+
+from datetime import datetime
+
+
+class GateError(Exception):
+    code = "error"
+    _advice = "do not try again"
+
+    def __init__(self, detail: str, *, code: str | None = None, call: str | None = None) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        self.code = code or self.code
+        self.call = call
+        """The service's id of the call, if there is one."""
+        self.tool: str | None = None
+
+    @property
+    def for_model(self) -> str:
+        """One sentence for the model: it did not run, why, and whether to try again."""
+        subject = f"The call to {self.tool}" if self.tool else "The call"
+        return f"{subject} did not run ({self._why()}); {self._advice}."
+
+    def _why(self) -> str:
+        return self.detail.rstrip(".")
+
+
+class ConfigError(GateError, ValueError):
+    code = "bad_config"
+
+
+class RequestError(GateError):
+    def __init__(
+        self, detail: str, *, code: str | None = None, call: str | None = None, status: int = 400
+    ) -> None:
+        super().__init__(detail, code=code, call=call)
+        self.status = status
+
+
+class Refused(GateError):
+    code = "refused"
+
+
+class Denied(Refused):
+    code = "denied"
+    _advice = "do not try it again unless the user asks"
+    reason: str | None = None
+
+    def _why(self) -> str:
+        return f'an approver denied it, saying: "{self.reason}"' if self.reason else "an approver denied it"
+
+
+class Blocked(Refused):
+    code = "blocked"
+    _advice = "do not repeat it or work around the limit"
+    cause: str | None = None
+    """The bound that the call met."""
+
+    def _why(self) -> str:
+        return f"blocked: {super()._why()}"
+
+
+class Pending(Refused):
+    code = "pending"
+    _advice = "call it again later with exactly the same arguments"
+    url: str | None = None
+    """A page for the call that needs a sign-in, so the agent may see it."""
+    expires_at: datetime | None = None
+
+    def _why(self) -> str:
+        return "it is waiting for a person's approval"
+
+
+class Expired(Refused):
+    code = "expired"
+    _advice = "ask the user before trying again"
+
+    def _why(self) -> str:
+        return "the time for its approval expired"
+
+
+class Cancelled(Refused):
+    code = "cancelled"
+    _advice = "do not try it again unless the user asks"
+
+    def _why(self) -> str:
+        return "it was cancelled"
+
+
+class AlreadyUsed(Refused):
+    code = "already_used"
+    _advice = "do not repeat it"
+    state: str | None = None
+    """`running`, `succeeded`, `failed` or `unknown`; None if this key may not read the call."""
+
+    def _why(self) -> str:
+        earlier = {"running": "is still running", "succeeded": "succeeded", "failed": "failed"}
+        return f"this same call was already started, and {earlier.get(self.state or '', 'may have run')}"
+
+
+class InvalidToken(Refused):
+    code = "bad_token"
+    _advice = "propose the call again"
+    arguments: tuple[str, ...] = ()
+    """With `wrong_args`: the names of those that differ."""
+
+
+class BadArguments(Refused, ValueError):
+    code = "bad_arguments"
+    _advice = "correct the arguments and try again"
+
+
+class Unavailable(Refused):
+    code = "unavailable"
+    _advice = "try again later"
+
+    def _why(self) -> str:
+        return "the approval service is unavailable"

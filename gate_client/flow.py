@@ -1,0 +1,147 @@
+"""A call from end to end, without I/O. The decorators, the Toolbox and the integrations all use this."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from gate_client import errors, runs, steps
+from gate_client.arguments import snapshot
+from gate_client.exchange import Flow, Invoke, Send, Sleep, last_word, pauses, post
+from gate_client.models import Call, Grant, Status
+from gate_client.results import recordable
+from gate_client.session import Session, seconds
+
+T = TypeVar("T")
+
+Judge = Callable[[Any], tuple[Status, object]]
+"""Turns what a body returned into the status and the result to record."""
+
+
+def execute(
+    session: Session,
+    tool: str,
+    args: Mapping[str, Any],
+    body: Callable[[dict[str, Any]], T],
+    *,
+    run: str | None = None,
+    call_id: str | None = None,
+    thought: str | None = None,
+    wait: float | None = None,
+    outcome: Judge | None = None,
+) -> Flow[T]:
+    """Propose, wait, redeem, call `body` with the approved JSON arguments, and report."""
+    approved = named_snapshot(tool, args)
+    grant = yield from _start(session, tool, approved, run, call_id, thought, wait)
+    return (yield from perform(session, grant, lambda: body(approved), outcome))
+
+
+def start(
+    session: Session,
+    tool: str,
+    args: Mapping[str, Any],
+    *,
+    run: str | None = None,
+    call_id: str | None = None,
+    thought: str | None = None,
+    wait: float | None = None,
+) -> Flow[Grant]:
+    """Propose, wait and redeem, for a caller that runs the tool elsewhere and then calls `report`."""
+    return (yield from _start(session, tool, named_snapshot(tool, args), run, call_id, thought, wait))
+
+
+def perform(session: Session, grant: Grant, body: Callable[[], T], outcome: Judge | None = None) -> Flow[T]:
+    try:
+        result: T = yield Invoke(body, grant)
+    except Exception as error:
+        yield from steps.settle(session, grant, "failed", error)
+        raise
+    except GeneratorExit:
+        raise
+    except BaseException as interruption:
+        yield from _give_up(session, grant, interruption)
+        raise
+    status: Status = "succeeded"
+    recorded: object = result
+    if outcome:
+        try:
+            status, recorded = outcome(result)
+        except Exception as error:
+            steps.log.warning("`outcome` raised %s for call %s", type(error).__name__, grant.id)
+            return result
+    yield from steps.settle(session, grant, status, recorded)
+    return result
+
+
+def named_snapshot(tool: str, args: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        return snapshot(args)
+    except errors.BadArguments as refusal:
+        refusal.tool = tool
+        raise
+
+
+def _start(
+    session: Session,
+    tool: str,
+    args: dict[str, Any],
+    run: str | None,
+    call_id: str | None,
+    thought: str | None,
+    wait: float | None,
+) -> Flow[Grant]:
+    deadline = time.monotonic() + (session.wait if wait is None else seconds("wait", wait))
+    request, call = None, None
+    try:
+        run = yield from runs.chosen(session, run)
+        request = steps.proposal(session, tool, args, run, call_id, thought, redeem=True)
+        call = yield from steps.submit(session, request, run)
+        if call.grant:
+            return (yield from steps.confined(session, call.grant))
+        return (yield from _redeem_when_approved(session, call, args, deadline))
+    except errors.GateError as error:
+        error.tool, error.call = tool, error.call or (call.id if call else None)
+        raise
+    except GeneratorExit:
+        raise
+    except BaseException as interruption:
+        if request:
+            yield from _withdraw(session, request, call, interruption)
+        raise
+
+
+def _redeem_when_approved(session: Session, call: Call, args: dict[str, Any], deadline: float) -> Flow[Grant]:
+    announced = False
+    backoff = pauses()
+    while True:
+        if call.state == "pending" and (left := deadline - time.monotonic()) > 0:
+            if not announced:
+                steps.announce(call)
+                announced = True
+            call = yield from steps.get(session, call, wait=left)
+        if call.state != "approved":
+            raise steps.refusal_of(call)
+        try:
+            return (yield from steps.redeem(session, call.token, call.tool, args))
+        except errors.Refused as refusal:
+            # A failover or a stricter policy can ask for a new decision, and a token can age in transit.
+            if refusal.code not in ("pending", "token_expired"):
+                raise
+        yield Sleep(next(backoff))
+        call = yield from steps.get(session, call)
+
+
+def _withdraw(session: Session, proposal: Send, call: Call | None, why: BaseException) -> Flow[None]:
+    """Nobody is waiting any more, so leave no approval for a later call to find."""
+    # If the answer to the proposal was cut off, the same request fetches it.
+    call = call or (yield from last_word(session, proposal, Call))
+    if call and call.grant:
+        yield from _give_up(session, call.grant, why)
+    elif call and call.state in ("pending", "approved"):
+        cancel = post(session, steps.call_path(call, "/cancel"))
+        if not (yield from last_word(session, cancel, Call)):
+            steps.log.warning("Could not cancel the interrupted call %s", call.id)
+
+
+def _give_up(session: Session, grant: Grant, why: BaseException) -> Flow[None]:
+    request = post(session, steps.call_path(grant, "/outcome"), status="failed", result=recordable(why))
+    yield from last_word(session, request, Call)

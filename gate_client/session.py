@@ -1,0 +1,99 @@
+"""What a client knows: its address, its key, its options and the runs that it has joined."""
+
+import hashlib
+import ipaddress
+import math
+import os
+import re
+import threading
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from gate_client.errors import ConfigError
+
+if TYPE_CHECKING:
+    from gate_client.models import Run
+
+DEFAULT_URL = "http://127.0.0.1:8420"
+REMEMBERED_RUNS = 10_000
+
+
+class Session:
+    def __init__(
+        self,
+        url: str | None,
+        api_key: str | None,
+        *,
+        wait: float | None,
+        timeout: float,
+        retry_for: float,
+        allow_plain_http: bool,
+    ) -> None:
+        allow_plain_http = allow_plain_http or os.environ.get("GATE_ALLOW_PLAIN_HTTP") == "1"
+        self.url = _checked_url(url or os.environ.get("GATE_URL") or DEFAULT_URL, allow_plain_http)
+        self._api_key = (os.environ.get("GATE_API_KEY", "") if api_key is None else api_key).strip()
+        self.wait = math.inf if wait is None else seconds("wait", wait)
+        self.timeout = seconds("timeout", timeout)
+        self.retry_for = seconds("retry_for", retry_for)
+        self.run: ContextVar[str | None] = ContextVar("gate_run", default=None)
+        self.joined: dict[str, tuple[str, Run]] = {}
+        # A long poll holds a socket. Waiters past this many poll briefly, and leave the rest to the tools.
+        open_files = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
+        self.long_polls = threading.Semaphore(open_files // 2 if open_files > 0 else 256)
+
+    @property
+    def authorization(self) -> str:
+        # Checked on use, so that a module of decorated tools can be imported without a key.
+        if not self._api_key:
+            raise ConfigError("No API key: set GATE_API_KEY or pass api_key. `gate keys create` makes one.")
+        if not (self._api_key.isascii() and self._api_key.isprintable()):
+            raise ConfigError("The API key holds a character that no key has.")
+        return f"Bearer {self._api_key}"
+
+    def remember(self, request: str, run: "Run") -> None:
+        if len(self.joined) >= REMEMBERED_RUNS:
+            self.joined.clear()
+        self.joined[run.id] = request, run
+
+
+def seconds(name: str, value: float) -> float:
+    if not isinstance(value, int | float) or not value >= 0:
+        raise ConfigError(f"`{name}` must be a number of seconds, 0 or more.")
+    return value
+
+
+def run_id(text: object) -> str:
+    """A valid run id for any name, such as a framework's thread id. A valid id stays as it is."""
+    name = str(text)
+    if re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.:@+=~-]{0,299}", name):
+        return name
+    return f"sha256:{digest(name)}"
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+def _checked_url(url: str, allow_plain_http: bool) -> str:
+    url = url.strip().rstrip("/")
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or not parts.hostname or re.search(r"[?#\\\s\x00-\x1f\x7f]", url) or "@" in parts.netloc:
+        raise ConfigError("The service's address (GATE_URL) must have the form https://HOST[:PORT][/PREFIX].")
+    if parts.scheme == "http" and not allow_plain_http and not _is_loopback(parts.hostname):
+        raise ConfigError(
+            f"Plain HTTP would send the API key to {parts.hostname} in clear. Use https, or ask for it with "
+            "allow_plain_http=True or GATE_ALLOW_PLAIN_HTTP=1."
+        )
+    return url
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,76 @@
+"""From a Python call to named arguments, so that every spelling of it is one and the same call."""
+
+import copy
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Any
+
+from gate_client.errors import BadArguments, ConfigError
+
+# What frameworks inject into a tool, by package and class. No model can make one of these.
+_FRAMEWORK_CONTEXTS = {
+    ("agents", "RunContextWrapper"),
+    ("fastmcp", "Context"),
+    ("langchain_core", "BaseCallbackManager"),
+    ("langgraph", "ToolRuntime"),
+    ("mcp", "Context"),
+    ("pydantic_ai", "RunContext"),
+}
+
+
+class Binder:
+    def __init__(self, function: Callable[..., Any], name: str | None, context: Collection[str]) -> None:
+        self.function = function
+        self.name: str = name or getattr(function, "__name__", "")
+        if not callable(function) or not self.name:
+            raise ConfigError("A tool is a function with a name. Give another name as `name=`.")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise ConfigError(f"{self.name} is a generator, so its body would run after its call had ended.")
+        self.is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
+            type(function).__call__
+        )
+        self.signature = inspect.signature(function)
+        self._context = {context} if isinstance(context, str) else set(context)
+        if unknown := self._context - set(self.signature.parameters):
+            raise ConfigError(f"{self.name} has no parameter {min(unknown)!r} to treat as context.")
+        first = next(iter(self.signature.parameters), None)
+        owner = getattr(function, "__qualname__", "").rpartition(".")[0]
+        if first in ("self", "cls") and owner and not owner.endswith("<locals>"):
+            self._context.add(first)
+
+    def bind(
+        self, args: tuple[Any, ...], kwargs: Mapping[str, Any], *, omit_unpassed_none: bool = False
+    ) -> tuple[dict[str, Any], Callable[[], Any]]:
+        """Private copies of the arguments by name, and the function applied to those same copies."""
+        bound = self.signature.bind(*args, **kwargs)
+        passed = set(bound.arguments)
+        bound.apply_defaults()
+        shown: dict[str, Any] = {}
+        for name, value in bound.arguments.items():
+            if name in self._context or _is_framework_context(value):
+                continue
+            if omit_unpassed_none and value is None and name not in passed:
+                continue
+            if self.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
+                if clash := shown.keys() & value.keys():
+                    raise BadArguments(f"Two arguments are named {min(clash)!r}.")
+                bound.arguments[name] = {key: _private(key, item) for key, item in value.items()}
+                shown |= bound.arguments[name]
+            else:
+                shown[name] = bound.arguments[name] = _private(name, value)
+        return shown, partial(self.function, *bound.args, **bound.kwargs)
+
+
+def _is_framework_context(value: object) -> bool:
+    return any(
+        (kind.__module__.partition(".")[0], kind.__name__) in _FRAMEWORK_CONTEXTS
+        for kind in type(value).__mro__
+    )
+
+
+def _private(name: str, value: object) -> object:
+    try:
+        return copy.deepcopy(value)
+    except Exception:
+        raise BadArguments(f"The argument {name[:80]!a} cannot be copied, or is nested too deep.") from None

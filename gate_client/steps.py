@@ -1,0 +1,210 @@
+"""The explicit steps of a call, as flows: propose, wait, redeem, report, cancel."""
+
+import logging
+import os
+import random
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from gate_client import errors, exchange, runs
+from gate_client.arguments import snapshot
+from gate_client.exchange import Flow, Send, Sleep, ask, post
+from gate_client.models import MAX_THOUGHT, Call, Grant, Status
+from gate_client.results import clip, recordable
+from gate_client.session import Session, digest, seconds
+
+log = logging.getLogger("gate_client")
+
+LONG_POLL = 25.0  # under the idle timeout of common load balancers
+WAITING_PATIENCE = 12  # times `retry_for`: a restart should not cost a person's pending decision
+
+CallRef = Call | Grant | str
+
+
+def call_path(call: CallRef, action: str = "") -> str:
+    return f"/v1/calls/{quote(call if isinstance(call, str) else call.id, safe='')}{action}"
+
+
+def propose(
+    session: Session,
+    tool: str,
+    args: Mapping[str, Any],
+    *,
+    run: str | None = None,
+    call_id: str | None = None,
+    thought: str | None = None,
+) -> Flow[Call]:
+    """Propose a call without starting it. A repeated proposal returns the call in its present state."""
+    args = snapshot(args)
+    run = yield from runs.chosen(session, run)
+    return (yield from submit(session, proposal(session, tool, args, run, call_id, thought), run))
+
+
+def proposal(
+    session: Session,
+    tool: str,
+    args: dict[str, Any],
+    run: str | None,
+    call_id: str | None,
+    thought: str | None,
+    *,
+    redeem: bool | None = None,
+) -> Send:
+    if call_id and (len(call_id) > 256 or not call_id.isprintable()):
+        call_id = digest(call_id)
+    thought = clip(thought, MAX_THOUGHT) if thought else None
+    return post(
+        session, "/v1/calls", tool=tool, args=args, run=run, call_id=call_id or None, thought=thought,
+        redeem=redeem,
+    )  # fmt: skip
+
+
+def submit(session: Session, request: Send, run: str | None) -> Flow[Call]:
+    try:
+        return (yield from ask(session, request, Call))
+    except errors.Blocked:
+        # The store may have lost the run; the next call joins it afresh.
+        session.joined.pop(run or "", None)
+        raise
+
+
+def get(session: Session, call: CallRef, *, wait: float = 0) -> Flow[Call]:
+    """The call in whatever state, as soon as it is not pending or after `wait` seconds."""
+    deadline = time.monotonic() + seconds("wait", wait)
+    backoff = exchange.pauses()
+    while True:
+        started = time.monotonic()
+        left = max(0, deadline - started)
+        holding = left > 0 and session.long_polls.acquire(blocking=False)
+        hold = min(left, LONG_POLL) if holding else 0
+        patience = max(session.retry_for, min(left, session.retry_for * WAITING_PATIENCE))
+        try:
+            request = exchange.get(session, call_path(call, f"?wait={hold:.3f}"), held_for=hold)
+            latest = yield from ask(session, request, Call, retry_for=patience)
+        finally:
+            if holding:
+                session.long_polls.release()
+        now = time.monotonic()
+        if latest.state != "pending" or now >= deadline:
+            return latest
+        if not holding:
+            yield Sleep(min(random.uniform(1, 3), deadline - now))
+        elif now - started < hold / 2:  # a draining replica answers early
+            yield Sleep(min(next(backoff), deadline - now))
+
+
+def wait(session: Session, call: CallRef, timeout: float | None = None) -> Flow[Call]:
+    """The call once it is approved, with a fresh token. Anything else raises its refusal."""
+    timeout = session.wait if timeout is None else seconds("timeout", timeout)
+    if isinstance(call, Call) and call.state == "pending" and timeout > 0:
+        announce(call)
+    latest = yield from get(session, call, wait=timeout)
+    if latest.state != "approved":
+        raise refusal_of(latest)
+    return latest
+
+
+def announce(call: Call) -> None:
+    # A warning: no lower level shows when logging is not set up, and a silent wait looks like a hang.
+    log.warning("Waiting for approval of %s (call %s)", call.tool, call.id)
+
+
+def refusal_of(call: Call) -> errors.Refused:
+    """Why a call that is not approved cannot start."""
+    refusal: errors.Refused
+    match call.state:
+        case "pending":
+            refusal = errors.Pending("The call is still waiting for a decision.")
+            refusal.url, refusal.expires_at = call.url, call.expires_at
+        case "denied":
+            refusal = errors.Denied("An approver denied the call.")
+            refusal.reason = call.reason
+        case "blocked":
+            refusal = errors.Blocked(f"The policy or the budget does not allow this call: {call.cause}.")
+            refusal.cause = call.cause
+        case "expired":
+            refusal = errors.Expired("The call expired.")
+        case "cancelled":
+            refusal = errors.Cancelled("The call was cancelled.")
+        case _:
+            refusal = errors.AlreadyUsed(f"The call has been redeemed already; its state is {call.state}.")
+            refusal.state = call.state
+    refusal.call, refusal.tool = call.id, call.tool
+    return refusal
+
+
+def redeem(session: Session, token: str | None, tool: str, args: Mapping[str, Any]) -> Flow[Grant]:
+    """Spend the approval. After this the tool may run, once, and `report` is owed."""
+    if not token:
+        raise errors.InvalidToken("No token: call the tool inside `with gate.token(call.token)`.")
+    request = post(session, "/v1/redeem", token=token, tool=tool, args=snapshot(args))
+    try:
+        grant = yield from ask(session, request, Grant)
+    except (errors.Denied, errors.AlreadyUsed) as refusal:
+        raise (yield from _explained(session, refusal)) from None
+    return (yield from confined(session, grant))
+
+
+def _explained(session: Session, refusal: errors.Refused) -> Flow[errors.Refused]:
+    """A problem document holds no reason and no state. The call does, for a key that may read it."""
+    if refusal.call:
+        call = yield from exchange.last_word(session, exchange.get(session, call_path(refusal.call)), Call)
+        if call and call.state != "approved" and type(fuller := refusal_of(call)) is type(refusal):
+            return fuller
+    return refusal
+
+
+def confined(session: Session, grant: Grant) -> Flow[Grant]:
+    """The service judged the paths by their text. Only here can their symlinks be seen."""
+    for cause, paths, roots in (
+        ("read_paths", grant.reads, grant.allowance.read_paths),
+        ("write_paths", grant.writes, grant.allowance.write_paths),
+    ):
+        if not all(_is_under(path, roots) for path in paths):
+            refusal = errors.Blocked(f"A path leads out of the run's {cause}.", call=grant.id)
+            refusal.cause = cause
+            yield from settle(session, grant, "failed", refusal)
+            raise refusal
+    return grant
+
+
+def _is_under(path: str, roots: tuple[str, ...]) -> bool:
+    try:
+        real = Path(os.path.realpath(path))
+        # After a symlink loop realpath returns the rest unresolved, so a second pass must change nothing.
+        settled = real == Path(os.path.realpath(real))
+        return settled and any(real.is_relative_to(os.path.realpath(root)) for root in roots)
+    except (OSError, ValueError):
+        return False
+
+
+def report(session: Session, call: CallRef, status: Status, result: object = None) -> Flow[Call]:
+    """Record what came of a redeemed call. `result` may be anything; it is cut to fit."""
+    request = post(session, call_path(call, "/outcome"), status=status, result=recordable(result))
+    try:
+        return (yield from ask(session, request, Call))
+    except errors.GateError as error:
+        if result is None or error.code not in ("bad_json", "bad_arguments", "too_large"):
+            raise
+    except GeneratorExit:
+        raise
+    except BaseException:
+        yield from exchange.last_word(session, request, Call)
+        raise
+    return (yield from report(session, call, status))
+
+
+def settle(session: Session, grant: Grant, status: Status, result: object) -> Flow[None]:
+    """Report, but never let a failure to do so hide what the tool returned or raised."""
+    try:
+        yield from report(session, grant, status, result)
+    except errors.GateError as error:
+        log.warning("Could not report that %s %s (call %s): %s", grant.tool, status, grant.id, error)
+
+
+def cancel(session: Session, call: CallRef) -> Flow[Call]:
+    """Withdraw a call that has not started."""
+    return (yield from ask(session, post(session, call_path(call, "/cancel")), Call))
