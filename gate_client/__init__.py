@@ -24,22 +24,26 @@ if TYPE_CHECKING:
     from gate_client.client import AsyncGate, Gate
     from gate_client.models import Call, Grant, Run
     from gate_client.session import run_id
+    from gate_client.toolbox import AsyncToolbox, Toolbox, ToolError
 
 # Loaded on first use: the service and the command line import this package too.
 _HOMES = {
     "AsyncGate": "client",
+    "AsyncToolbox": "toolbox",
     "Call": "models",
     "Gate": "client",
     "Grant": "models",
     "Run": "models",
+    "ToolError": "toolbox",
+    "Toolbox": "toolbox",
     "run_id": "session",
     "snapshot": "arguments",
 }
 
 __all__ = [
-    "AlreadyUsed", "AsyncGate", "BadArguments", "Blocked", "Call", "Cancelled", "ConfigError",
+    "AlreadyUsed", "AsyncGate", "AsyncToolbox", "BadArguments", "Blocked", "Call", "Cancelled", "ConfigError",
     "Denied", "Expired", "Gate", "GateError", "Grant", "InvalidToken", "Pending", "Refused", "RequestError",
-    "Run", "Unavailable", "run_id", "snapshot",
+    "Run", "ToolError", "Toolbox", "Unavailable", "run_id", "snapshot",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:  # or a type checker would accept any misspelt name

@@ -1,0 +1,89 @@
+"""A function as a model sees it: a JSON Schema going out, and validated arguments coming back."""
+
+import copy
+import inspect
+import json
+import typing
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import from_json
+
+from gate_client.arguments import MAX_BYTES
+from gate_client.errors import BadArguments, ConfigError
+from gate_client.signatures import Binder
+
+Style = Literal["openai", "openai-responses", "anthropic"]
+Computed = Mapping[str, Callable[[Mapping[str, Any]], Any]] | None
+
+_BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+_PROBLEMS_TOLD = 5
+
+
+class Definition(Binder):
+    def __init__(self, function: Callable[..., Any], name: str | None, computed: Computed) -> None:
+        super().__init__(function, name, ())
+        self._computed = computed or {}
+        parameters = self.signature.parameters
+        if hasattr(function, "gate_tool"):
+            raise ConfigError(f"{self.name} is gated already. A toolbox takes the plain function.")
+        if any(parameter.kind not in _BY_NAME for parameter in parameters.values()):
+            raise ConfigError(f"{self.name} has *args, **kwargs or a positional-only parameter.")
+        if unknown := self._computed.keys() - parameters.keys():
+            raise ConfigError(f"{self.name} has no parameter {min(unknown)!r} to compute.")
+        try:
+            self._adapter = _adapter(
+                function, [p for p in parameters.values() if p.name not in self._computed]
+            )
+            self._schema = self._adapter.json_schema()
+        except (PydanticUserError, NameError, TypeError) as error:
+            raise ConfigError(f"The parameters of {self.name} have no JSON Schema: {error}") from None
+
+    def for_model(self, style: Style) -> dict[str, Any]:
+        head = {"name": self.name, "description": inspect.getdoc(self.function) or ""}
+        schema = copy.deepcopy(self._schema)
+        match style:
+            case "openai":
+                return {"type": "function", "function": {**head, "parameters": schema}}
+            case "openai-responses":
+                return {"type": "function", **head, "parameters": schema, "strict": False}
+            case "anthropic":
+                return {**head, "input_schema": schema}
+        raise ConfigError(f"The style must be one of {', '.join(typing.get_args(Style))}.")
+
+    def read(self, raw: str | bytes | Mapping[str, Any] | None) -> dict[str, Any]:
+        """The function's arguments, in its own types, from what the model wrote."""
+        try:
+            text = raw if isinstance(raw, str | bytes) else json.dumps(raw or {})
+            if len(text) > 6 * MAX_BYTES:  # an escape takes up to six characters for one byte
+                raise BadArguments("The arguments are over 1 MiB.")
+            text = text.strip() or "{}"
+            is_object = isinstance(from_json(text, allow_inf_nan=False), dict)
+        except BadArguments:
+            raise
+        except (ValueError, TypeError, RecursionError) as error:
+            raise BadArguments(f"The arguments are not valid JSON: {error}.") from None
+        if not is_object:
+            raise BadArguments("The arguments must be one JSON object.")
+        try:
+            given: dict[str, Any] = self._adapter.validate_json(text)
+        except ValidationError as error:
+            problems = error.errors(include_input=False)[:_PROBLEMS_TOLD]
+            told = (f"{'.'.join(map(str, problem['loc']))[:80]}: {problem['msg']}" for problem in problems)
+            raise BadArguments("; ".join(told)) from None
+        return given | {name: compute(given) for name, compute in self._computed.items()}
+
+
+def _adapter(function: Callable[..., Any], parameters: list[inspect.Parameter]) -> TypeAdapter[Any]:
+    """pydantic validates a function's arguments by calling it, so it gets a stand-in that returns them."""
+
+    def stand_in(**arguments: Any) -> dict[str, Any]:
+        return arguments
+
+    hints = typing.get_type_hints(function, include_extras=True)
+    stand_in.__annotations__ = {p.name: hints.get(p.name, Any) for p in parameters}
+    vars(stand_in)["__signature__"] = inspect.Signature(
+        [p.replace(kind=p.KEYWORD_ONLY, annotation=hints.get(p.name, Any)) for p in parameters]
+    )
+    return TypeAdapter(typing.cast(Any, stand_in))

@@ -1,0 +1,160 @@
+"""Tools for a plain tool-calling loop: definitions go to the model, and every call comes back as text."""
+
+import functools
+import json
+import traceback
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, overload
+
+from gate_client import flow, runs, steps
+from gate_client.client import Client
+from gate_client.definitions import Computed, Definition, Style
+from gate_client.drivers import adrive, drive
+from gate_client.errors import BadArguments, Blocked, ConfigError, GateError
+from gate_client.exchange import Flow
+from gate_client.results import jsonable
+from gate_client.sources import Sources
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+RawArguments = str | bytes | Mapping[str, Any] | None
+
+
+class ToolError(Exception):
+    """Raise it in a tool to tell the model why. Of any other exception the model learns only the type."""
+
+
+class _Toolbox:
+    def __init__(self, gate: Client, *, wait: float | None = None) -> None:
+        self._session, self._connections = gate._session, gate._connections
+        self._wait = wait
+        self._tools: dict[str, Definition] = {}
+        self._sources = Sources()
+
+    @overload
+    def add(
+        self, function: Function, /, *, name: str | None = None, computed: Computed = ...
+    ) -> Function: ...
+    @overload
+    def add(
+        self, /, *, name: str | None = None, computed: Computed = ...
+    ) -> Callable[[Function], Function]: ...
+    def add(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        name: str | None = None,
+        computed: Computed = None,
+    ) -> Any:
+        """Register a function, which is returned unchanged.
+
+        `computed` maps a parameter to a function of the model's arguments. The model neither sees nor sets
+        such a parameter, yet it is judged, shown and hashed like the others.
+        """
+        if function is None:
+            return functools.partial(self.add, name=name, computed=computed)
+        tool = Definition(function, name, computed)
+        if tool.name in self._tools:
+            raise ConfigError(f"This toolbox has a tool named {tool.name} already.")
+        self._admit(tool)
+        self._tools[tool.name] = tool
+        return function
+
+    def seen(self, source: str) -> bool:
+        """Whether `source` stood, whole, in a result that this toolbox returned in the current run."""
+        return self._sources.has(self._session.run.get(), source)
+
+    def _admit(self, tool: Definition) -> None:
+        """Refuse a tool that this kind of toolbox cannot run."""
+
+    def _prepare(self, tool: Definition, body: Callable[[], Any]) -> Callable[[], Any]:
+        return body
+
+    def _definitions(self, style: Style) -> Flow[list[dict[str, Any]]]:
+        allowed = set((yield from runs.allowed_tools(self._session, self._tools)))
+        return [tool.for_model(style) for name, tool in self._tools.items() if name in allowed]
+
+    def _execute(self, name: str, raw: RawArguments, call_id: str | None, thought: str | None) -> Flow[str]:
+        started = False
+        try:
+            try:
+                tool = self._find(name)
+                shown, body = tool.bind((), tool.read(raw))
+            except (Blocked, BadArguments, ToolError):
+                # A try at a tool outside the role belongs in the record, however badly it was made.
+                if not (yield from runs.allowed_tools(self._session, [name])):
+                    yield from steps.propose(self._session, name, {}, thought=thought)
+                raise
+            grant = yield from flow.start(
+                self._session, name, shown, call_id=call_id, thought=thought, wait=self._wait
+            )
+            started = True
+            result = yield from flow.perform(self._session, grant, self._prepare(tool, body))
+        except Exception as error:
+            return _explain(name, error, started)
+        text = _as_text(result)
+        self._sources.add(self._session.run.get(), text, is_json=not isinstance(result, str))
+        return text
+
+    def _find(self, name: str) -> Definition:
+        if name not in self._tools:
+            raise Blocked("There is no such tool.", code="no_such_tool")
+        return self._tools[name]
+
+
+class Toolbox(_Toolbox):
+    def definitions(self, style: Style = "openai") -> list[dict[str, Any]]:
+        """The tools that the current run may use, in the shape that a model's API takes."""
+        return drive(self._connections, self._definitions(style))
+
+    def execute(
+        self, name: str, arguments: RawArguments, *, call_id: str | None = None, thought: str | None = None
+    ) -> str:
+        """Text for the model: the result, what is wrong with the arguments, or the refusal."""
+        return drive(self._connections, self._execute(name, arguments, call_id, thought))
+
+    def _admit(self, tool: Definition) -> None:
+        if tool.is_async:
+            raise ConfigError(f"{tool.name} is async, so it needs an AsyncToolbox.")
+
+
+class AsyncToolbox(_Toolbox):
+    """Takes async functions, and plain ones, which it runs in a thread."""
+
+    async def definitions(self, style: Style = "openai") -> list[dict[str, Any]]:
+        """The tools that the current run may use, in the shape that a model's API takes."""
+        return await adrive(self._connections, self._definitions(style))
+
+    async def execute(
+        self, name: str, arguments: RawArguments, *, call_id: str | None = None, thought: str | None = None
+    ) -> str:
+        """Text for the model: the result, what is wrong with the arguments, or the refusal."""
+        return await adrive(self._connections, self._execute(name, arguments, call_id, thought))
+
+    def _prepare(self, tool: Definition, body: Callable[[], Any]) -> Callable[[], Any]:
+        import asyncio
+
+        return body if tool.is_async else functools.partial(asyncio.to_thread, body)
+
+
+def _as_text(result: object) -> str:
+    try:
+        text = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=jsonable)
+    except Exception:
+        return f"The tool ran, but its result, of type {type(result).__name__}, cannot be written as JSON."
+    return text.encode(errors="replace").decode()
+
+
+def _explain(name: str, error: Exception, started: bool) -> str:
+    if isinstance(error, GateError):
+        if started:
+            return f"The call to {name} started, but stopped at a step of its own. {error.for_model}"
+        error.tool = name if name.isprintable() and len(name) <= 128 else None
+        return error.for_model
+    verdict = "failed" if started else "did not run"
+    if isinstance(error, ToolError):
+        return f"The call to {name} {verdict}: {error}"
+    # The frames without the message, which may quote an argument.
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    steps.log.error("The tool %s raised %s\n%s", name, type(error).__name__, frames)
+    return f"The call to {name} {verdict}: {type(error).__name__}."
