@@ -36,19 +36,18 @@ class Client:
         retry_for: float = 10,
         allow_plain_http: bool = False,
         tls: ssl.SSLContext | None = None,
-        proxy: str | None = None,
     ) -> None:
         """
         url, api_key: by default GATE_URL and GATE_API_KEY.
         wait: seconds that a call waits for a person before it raises `Pending`; by default until decided.
         timeout: seconds for one request.
         retry_for: seconds for which a failing request is repeated before it raises `Unavailable`.
-        proxy: a proxy on the way to the service. HTTPS_PROXY and its like are never used for that.
+        tls: for a private certificate authority or a client certificate.
         """
         self._session = Session(
             url, api_key, wait=wait, timeout=timeout, retry_for=retry_for, allow_plain_http=allow_plain_http
         )
-        self._connections = Connections(self._session.url, tls, proxy)
+        self._connections = Connections(self._session.url, tls)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.url!r})"
@@ -283,7 +282,8 @@ class AsyncGate(Client):
 
     async def close(self) -> None:
         """Close idle connections. The client stays usable."""
-        await self._connections.aclose()
+        self._connections.close()
+        await (await self._connections.loop_pool()).close()
 
     async def __aenter__(self) -> Self:
         return self

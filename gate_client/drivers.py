@@ -54,7 +54,7 @@ async def adrive(connections: Connections, flow: Flow[T], error: BaseException |
         answer = error = None
         try:
             if isinstance(effect, Send):
-                answer = await connections.asend(effect)
+                answer = await (await connections.loop_pool()).send(effect)
             elif isinstance(effect, Sleep):
                 await asyncio.sleep(effect.seconds)
             else:

@@ -22,18 +22,19 @@ M = TypeVar("M", bound=BaseModel)
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 2.0
 LAST_WORD_TIMEOUT = 2.0
+MAX_BODY = 2 << 20  # the service would hang up on the upload, which looks like an outage
 
 
 class Send(NamedTuple):
     method: str
-    url: str
+    path: str
     headers: dict[str, str]
     body: bytes
     timeout: float
     long_poll: bool = False
 
     def __repr__(self) -> str:
-        return f"Send({self.method} {self.url})"
+        return f"Send({self.method} {self.path})"
 
 
 class Sleep(NamedTuple):
@@ -82,17 +83,19 @@ _WORTH_RETRYING = {408, 429, 502, 503, 504}
 
 
 def get(session: Session, path: str, *, held_for: float = 0) -> Send:
-    return Send("GET", session.url + path, _headers(session), b"", session.timeout + held_for, held_for > 0)
+    return Send("GET", path, _headers(session), b"", session.timeout + held_for, held_for > 0)
 
 
 def post(session: Session, path: str, **fields: Any) -> Send:
     """A step with its own `Idempotency-Key`: sending it twice does it once."""
     given = {name: value for name, value in fields.items() if value is not None}
     body = json.dumps(given, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+    if len(body) > MAX_BODY:
+        raise errors.BadArguments("The request is larger than 2 MiB.", code="too_large")
     headers = _headers(session)
     headers["content-type"] = "application/json"
     headers["idempotency-key"] = os.urandom(16).hex()
-    return Send("POST", session.url + path, headers, body, session.timeout)
+    return Send("POST", path, headers, body, session.timeout)
 
 
 def _headers(session: Session) -> dict[str, str]:

@@ -35,6 +35,8 @@ class Session:
         self._api_key = (os.environ.get("GATE_API_KEY", "") if api_key is None else api_key).strip()
         self.wait = math.inf if wait is None else seconds("wait", wait)
         self.timeout = seconds("timeout", timeout)
+        if not 0 < timeout < math.inf:
+            raise ConfigError("`timeout` must be more than 0 seconds, and finite.")
         self.retry_for = seconds("retry_for", retry_for)
         self.run: ContextVar[str | None] = ContextVar("gate_run", default=None)
         self.joined: dict[str, tuple[str, Run]] = {}
@@ -82,7 +84,7 @@ def _checked_url(url: str, allow_plain_http: bool) -> str:
         usable = parts.scheme in ("http", "https") and parts.port != 0
     except ValueError:
         usable = False
-    if not usable or not parts.hostname or re.search(r"[?#\\\s\x00-\x1f\x7f]", url) or "@" in parts.netloc:
+    if not usable or not parts.hostname or re.search(r"[?#\\]|[^!-~]", url) or "@" in parts.netloc:
         raise ConfigError("The service's address (GATE_URL) must have the form https://HOST[:PORT][/PREFIX].")
     if parts.scheme == "http" and not allow_plain_http and not _is_loopback(parts.hostname):
         raise ConfigError(
