@@ -123,7 +123,8 @@ def _parse_host(text: str) -> str | Address:
         else:
             name = text.lower().removesuffix(".")
             if not text.isascii():
-                name = idna.encode(name).decode()
+                # Strict, so that look-alike dots and letters are refused rather than mapped.
+                name = "" if name.isascii() else idna.encode(name, strict=True).decode()
             # Browsers and inet_aton read 0x7f.1 and 2130706433 as addresses, and others as names.
             if _NUMBER.fullmatch(name.rpartition(".")[2]):
                 return IPv4Address(text)

@@ -9,7 +9,7 @@ AMOUNT_STEP = Decimal("1e-9")
 _UNITS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1_000, "ms": 1}
 _PART = re.compile(r"([0-9]{1,10})(ms|[dhms])")
 DURATION = r"^([0-9]{1,10}(ms|[dhms]) ?){1,5}$"
-NUMERAL = re.compile(r"(0|[1-9][0-9]{0,39})(\.[0-9]{1,40})?([eE][-+]?[0-9]{1,2})?")
+NUMERAL = re.compile(r"(0|[1-9][0-9]{0,39})(\.[0-9]{1,40})?([eE][-+]?[0-9]{1,3})?")
 _LONGEST = 3650 * _UNITS["d"]
 
 
