@@ -14,10 +14,11 @@ Choice = Literal["approve", "deny"]
 Status = Literal["succeeded", "failed"]
 
 # Names stand in clear in logs and notices, so they are short and hold no markup or white space.
+_NO_CONTROLS = r"^[^\x00-\x1f\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069]+$"
 ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:/-]{1,128}$", examples=["issue_refund"])]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.@+-]{0,127}$", examples=["support"])]
 RunId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.:@+=~-]{0,299}$", examples=["chat-42"])]
-UserId = Annotated[str, Field(pattern=r"^[^\p{C}\p{Zl}\p{Zp}]{1,256}$", examples=["customer-17"])]
+UserId = Annotated[str, Field(pattern=_NO_CONTROLS, max_length=256, examples=["customer-17"])]
 
 MAX_THOUGHT = 8_000
 MAX_REASON = 2_000

@@ -1,0 +1,201 @@
+"""What every step of a call shares: finding it, bringing it up to date, and saving it with its event."""
+
+from fnmatch import fnmatchcase
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from gate_service.actions import indexes, quotas
+from gate_service.actions.runs import budget_of, find_run
+from gate_service.actions.service import Service
+from gate_service.actions.tables import CALLS, CONTENTS, JOINABLE
+from gate_service.actions.transactions import Txn
+from gate_service.core import calls
+from gate_service.core.callers import Caller
+from gate_service.core.calls import LIVE, OPEN, Alias, CallRecord, Contents
+from gate_service.core.events import EventKind
+from gate_service.core.policy import Policy, Verdict, judge
+from gate_service.core.refusals import Refusal
+from gate_service.core.runs import RunRecord
+
+INBOX = (
+    "inbox"  # the topic that is woken when a call enters, leaves or changes in `pending`; else a call's id
+)
+
+
+def describe_call(call: CallRecord) -> dict[str, Any]:
+    return {
+        "run": call.run,
+        "agent": call.agent,
+        "user": call.user,
+        "role": call.role,
+        "call": call.id,
+        "tool": call.tool,
+        "args_hash": call.args_hash,
+        "state": call.state,
+    }
+
+
+def describe_verdict(verdict: Verdict, run: RunRecord) -> dict[str, Any]:
+    return {
+        "verdict": verdict.effect,
+        "rule": verdict.rule,
+        "line": verdict.line,
+        "tainted": run.tainted,
+        "destinations": verdict.destinations,
+        "reads": verdict.reads,
+        "writes": verdict.writes,
+        "scopes": verdict.scopes,
+        "spend": verdict.spend,
+    }
+
+
+def may_decide(policy: Policy, caller: Caller, call: CallRecord, now: int) -> bool:
+    if not call.asked_at or caller.only_call not in (None, call.id):
+        return False
+    as_user = caller.kind == "host"
+    if as_user and (call.host != caller.name or call.user is None):
+        return False
+    return caller.kind in ("host", "approver") and policy.may_decide(
+        call.approval,
+        call.user or "" if as_user else caller.name,
+        user=call.user,
+        escalated=call.escalated(now),
+        as_user=as_user,
+        sso_groups=caller.sso_groups,
+    )
+
+
+def may_see(policy: Policy, caller: Caller, call: CallRecord, now: int) -> bool:
+    match caller.kind:
+        case "agent":
+            return call.agent == caller.name
+        case "executor":
+            return any(fnmatchcase(call.tool, tool) for tool in caller.tools)
+        case "admin" | "operator" | "service":
+            return True
+        case _:
+            return may_decide(policy, caller, call, now)
+
+
+async def find_call(txn: Txn, call_id: str) -> CallRecord:
+    """The call as it stands now, if the caller has a part in it."""
+    call = await txn.get(CALLS, call_id) if len(call_id) == 32 else None
+    if not isinstance(call, CallRecord):
+        raise Refusal("not_found")
+    # First up to date, because the present policy decides who is asked.
+    call = await refresh(txn, call)
+    if not may_see(txn.policy, txn.caller, call, txn.now):
+        raise Refusal("not_found")
+    return call
+
+
+async def refresh(txn: Txn, call: CallRecord) -> CallRecord:
+    """Apply what has happened since the call was saved: time, a failover, a new policy."""
+    txn.about |= describe_call(call)
+    txn.about["policy"], txn.about["budget"] = call.policy, call.budget
+    if (lapsed := calls.lapse(call, txn.now)) is not call:
+        return await step(txn, call, lapsed, "lapsed")
+    if call.state in OPEN and call.epoch != txn.commit.epoch:
+        doubted = calls.enter_epoch(call, txn.commit.epoch, txn.now)
+        call = await step(txn, call, doubted, "reconsidered", cause="epoch")
+    if call.state in OPEN and call.policy != txn.policy.version:
+        contents = await txn.service.load(CONTENTS, call.id)
+        call, _ = await rejudge(txn, call, stored_args(contents))
+    return call
+
+
+async def rejudge(
+    txn: Txn, call: CallRecord, args: dict[str, Any] | None
+) -> tuple[CallRecord, tuple[RunRecord, Verdict] | None]:
+    """Hold an open call against its run and the present policy."""
+    try:
+        run, verdict = await hear(txn, call, args)
+    except Refusal as refusal:
+        blocked = calls.block(call, refusal.cause, refusal.detail)
+        return await step(txn, call, blocked, "reconsidered", cause=refusal.cause), None
+    judged = calls.reconsider(call, verdict, txn.policy, txn.now)
+    changed = judged is not call
+    if call.policy != txn.policy.version or call.budget != txn.about["budget"]:
+        judged = replace(judged, policy=txn.policy.version, budget=txn.about["budget"])
+    if changed:
+        cause = judged.cause or "policy"
+        judged = await step(txn, call, judged, "reconsidered", cause=cause, **describe_verdict(verdict, run))
+    return judged, (run, verdict)
+
+
+async def hear(txn: Txn, call: CallRecord, args: dict[str, Any] | None) -> tuple[RunRecord, Verdict]:
+    run = await find_run(txn, call.agent, call.run)
+    if run is None or args is None:
+        raise Refusal("blocked", "A record that this call rests on is missing.", cause="missing")
+    if run.ended:
+        raise Refusal("blocked", "This run has been ended.", cause="run_ended")
+    budget = await budget_of(txn, run)
+    return run, judge(
+        txn.policy, budget, call.tool, args, agent=run.agent, user=run.user, tainted=run.tainted
+    )
+
+
+def stored_args(contents: Contents | None) -> dict[str, Any] | None:
+    if contents is None or contents.args_json is None:
+        return None
+    return msgspec.json.decode(contents.args_json, type=dict[str, Any])
+
+
+async def load_call(service: Service, call_id: str) -> CallRecord | None:
+    """The record as it was last saved, with no check of who asks."""
+    call = await service.load(CALLS, call_id)
+    return call if isinstance(call, CallRecord) else None
+
+
+def joinable_key(txn: Txn, agent: str, run: str, tool: str, args_hash: str) -> str:
+    return txn.service.hasher.name(b"joinable", agent, run, tool, args_hash)
+
+
+def denial_key(txn: Txn, agent: str, user: str | None, tool: str, args_hash: str) -> str:
+    return txn.service.hasher.name(b"denial", agent, user, tool, args_hash)
+
+
+async def step(
+    txn: Txn, old: CallRecord | None, new: CallRecord, kind: EventKind, **fields: Any
+) -> CallRecord:
+    """Stage a change of state with its event, its index entries and its wake-ups."""
+    was_live, was_open = (old.state in LIVE, old.state in OPEN) if old else (True, False)
+    if was_live and new.state not in LIVE:
+        new = replace(new, deadline=txn.now + txn.service.settings.retention)
+    new = await _keep_joinable(txn, new)
+    txn.put(CALLS, new.id, new)
+    before, after = indexes.entries(old) if old else set(), indexes.entries(new)
+    txn.commit.index += [(*entry, entry in after) for entry in before ^ after]
+    if change := (new.state in OPEN) - was_open:
+        quotas.count_open(txn, new.agent, change)
+    if old:
+        txn.commit.wake.append(new.id)
+    if new.state == "pending" or (old and old.state == "pending"):
+        txn.commit.wake.append(INBOX)
+    txn.about["state"] = new.state
+    txn.event(kind, **fields)
+    return new
+
+
+async def _keep_joinable(txn: Txn, call: CallRecord) -> CallRecord:
+    """While a human is deciding or has approved a call, identical proposals find it."""
+    wanted = call.state in OPEN and call.asked_at != 0
+    if wanted == call.joinable:
+        return call
+    key = joinable_key(txn, call.agent, call.run, call.tool, call.args_hash)
+    if wanted and await txn.get(JOINABLE, key, likely_absent=True):
+        return call
+    txn.put(JOINABLE, key, Alias(call.id) if wanted else None)
+    return replace(call, joinable=wanted)
+
+
+async def purge_call(txn: Txn, call_id: str) -> None:
+    call = await txn.get(CALLS, call_id)
+    if isinstance(call, CallRecord) and call.state not in LIVE and call.deadline <= txn.now:
+        txn.put(CALLS, call_id, None)
+        txn.put(CONTENTS, call_id, None)
+        txn.commit.index += [(*entry, False) for entry in indexes.entries(call)]
+        quotas.resize(txn, call.agent, -call.size)
+        txn.event("purged", **describe_call(call))

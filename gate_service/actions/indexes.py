@@ -1,0 +1,32 @@
+"""The indexes that list a call. They follow from its record alone, so they cannot drift from it."""
+
+from gate_service.core.calls import LIVE, CallRecord
+from gate_service.core.policy import USER
+
+DEADLINES = "deadlines"  # calls that are open or running
+PURGE = "purge"  # the names of finished calls and of runs, by when they are deleted
+ANYONE = "*"
+
+
+def stamp(time: int, name: str = "") -> str:
+    return f"{time:015d}_{name}"
+
+
+def unstamp(entry: str) -> str:
+    return entry.partition("_")[2]
+
+
+def entries(call: CallRecord) -> set[tuple[str, str]]:
+    entry = stamp(call.created_at, call.id)
+    found = {(f"calls/{call.agent}", entry)}
+    if call.state in LIVE:
+        found.add((DEADLINES, stamp(call.deadline, call.id)))
+    else:
+        found.add((PURGE, stamp(call.deadline, f"call/{call.id}")))
+    if call.state == "pending":
+        found.add((f"pending/agent/{call.agent}", entry))
+        for asked in (*(call.approval.by or (ANYONE,)), *call.approval.escalate_to):
+            found.add((f"pending/host/{call.host}" if asked == USER else f"pending/approver/{asked}", entry))
+    for vote in call.votes:
+        found.add((f"decided/host/{call.host}" if vote.as_user else f"decided/approver/{vote.by}", entry))
+    return found

@@ -1,0 +1,150 @@
+"""An agent proposes a call."""
+
+import secrets
+
+import msgspec
+from msgspec.structs import replace
+
+from gate_client.models import Call, Proposal
+from gate_service.actions import quotas
+from gate_service.actions.calls import (
+    denial_key,
+    describe_call,
+    describe_verdict,
+    joinable_key,
+    refresh,
+    step,
+)
+from gate_service.actions.pauses import why_paused
+from gate_service.actions.redeem import charge, is_retried_redeem, over_budget, redeem_call, start
+from gate_service.actions.runs import budget_of, describe_run, own_run, why_closed
+from gate_service.actions.tables import CALLS, CONTENTS, DENIALS, JOINABLE
+from gate_service.actions.transactions import Txn
+from gate_service.actions.views import call_view
+from gate_service.core import calls
+from gate_service.core.arguments import MAX_MASKED, Arguments
+from gate_service.core.calls import OPEN, Alias, CallRecord, Contents
+from gate_service.core.policy import judge
+from gate_service.core.refusals import Refusal
+from gate_service.core.runs import RunRecord
+
+RETRY_LIFE = 10 * 60_000
+
+
+async def propose(txn: Txn, proposal: Proposal, args: Arguments) -> Call:
+    """A call's id is a keyed hash of what names it, so a repeat finds the call without a search."""
+    caller, name = txn.caller, txn.service.hasher.name
+    caller.require("agent")
+    txn.about |= {"agent": caller.name, "tool": proposal.tool, "args_hash": args.hash}
+    run = await own_run(txn, proposal.run)
+    txn.about |= describe_run(run)
+    quotas.check(txn)
+
+    retry_id = caller.idempotency_key and name(b"retry", caller.key_id, caller.idempotency_key)
+    if retry_id and (call := await _follow(txn, await txn.get(CALLS, retry_id, likely_absent=True))):
+        if (call.run, call.tool, call.args_hash) != (run.id, proposal.tool, args.hash):
+            raise Refusal("idempotency_conflict")
+        return await _repeat(txn, call, proposal, args)
+
+    own_id = proposal.call_id and name(b"call", run.agent, run.id, proposal.call_id, proposal.tool, args.hash)
+    if own_id:
+        call = await _follow(txn, await txn.get(CALLS, own_id, likely_absent=True))
+    else:
+        key = joinable_key(txn, run.agent, run.id, proposal.tool, args.hash)
+        call = await _follow(txn, await txn.get(JOINABLE, key, likely_absent=True))
+        call = call if call and call.state in OPEN else None
+    if call:
+        answer = await _repeat(txn, call, proposal, args)
+        quotas.take(txn, run.agent, 0)
+    else:
+        answer = await _create(txn, proposal, args, run, own_id, retry_id or secrets.token_hex(16))
+    if retry_id and answer.id != retry_id:
+        txn.put(CALLS, retry_id, Alias(answer.id), expires_at=txn.now + RETRY_LIFE)
+    return answer
+
+
+async def _follow(txn: Txn, found: CallRecord | Alias | None) -> CallRecord | None:
+    if isinstance(found, Alias):
+        found = await txn.get(CALLS, found.call)
+    return await refresh(txn, found) if isinstance(found, CallRecord) else None
+
+
+async def _repeat(txn: Txn, call: CallRecord, proposal: Proposal, args: Arguments) -> Call:
+    grant = None
+    if proposal.redeem and (call.state == "approved" or is_retried_redeem(txn, call)):
+        call, grant = await redeem_call(txn, call, args)
+    if call.state == "blocked":
+        raise calls.why_not(call)
+    return call_view(txn.service, txn.caller, call, grant=grant)
+
+
+async def _create(
+    txn: Txn, proposal: Proposal, args: Arguments, run: RunRecord, own_id: str | None, other_id: str
+) -> Call:
+    now, tool = txn.now, proposal.tool
+    budget = await budget_of(txn, run)
+    verdict = judge(
+        txn.policy, budget, tool, args.values, agent=run.agent, user=run.user, tainted=run.tainted
+    )
+    refusal = (
+        why_closed(run, now)
+        or (Refusal("blocked", verdict.detail, cause=verdict.cause) if verdict.effect == "deny" else None)
+        or await why_paused(txn, tool, run.agent)
+        or over_budget(txn, run, verdict)
+    )
+    denial = await txn.get(DENIALS, denial_key(txn, run.agent, run.user, tool, args.hash), likely_absent=True)
+    if denial and not refusal and not txn.admit(flood := Refusal("denied")):
+        raise flood
+
+    contents = Contents(None if refusal else msgspec.json.encode(args.values), proposal.thought)
+    named = (*verdict.destinations, *verdict.reads, *verdict.writes, contents.thought or "")
+    call = CallRecord(
+        # What blocked a call may pass, so a blocked call does not use up the caller's own id.
+        id=other_id if refusal else own_id or other_id,
+        tool=tool,
+        args_hash=args.hash,
+        run=run.id,
+        agent=run.agent,
+        role=run.role,
+        user=run.user,
+        host=run.host,
+        created_at=now,
+        state="approved",
+        deadline=now + verdict.approval.redeem_within,
+        epoch=txn.commit.epoch,
+        policy=txn.policy.version,
+        budget=budget.id,
+        approval=verdict.approval,
+        harmless=verdict.risk == "read",
+        size=quotas.RECORD_BYTES + len(contents.args_json or b"") + sum(map(len, named)),
+    )
+    if refusal:
+        call = calls.block(call, refusal.cause, refusal.detail)
+    elif denial:
+        call = replace(call, state="denied", votes=(denial.vote,), cause="denied_again")
+    elif verdict.effect == "ask":
+        call = calls.ask(call, now)
+
+    txn.put(CONTENTS, call.id, contents)
+    quotas.take(txn, run.agent, call.size)
+    if not refusal and run.expires_at:
+        txn.before(run.expires_at)
+    txn.about |= describe_call(call)
+    proposed = describe_verdict(verdict, run) | {
+        "cause": call.cause,
+        "args": args.masked(),
+        "args_left_out": max(0, len(args.values) - MAX_MASKED),
+        "clear": verdict.clear or None,
+        "text_length": len(proposal.thought or ""),
+    }
+    if proposal.redeem and call.state == "approved":
+        txn.event("proposed", **proposed)
+        call, grant = await start(txn, None, call, run, verdict)
+        return call_view(txn.service, txn.caller, call, grant=grant)
+    if call.state in OPEN:
+        charge(txn, run, verdict, check_only=True)
+    call = await step(txn, None, call, "proposed", **proposed)
+    if refusal:
+        refusal.call, refusal.recorded = call.id, True
+        raise refusal
+    return call_view(txn.service, txn.caller, call)

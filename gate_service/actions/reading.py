@@ -1,0 +1,110 @@
+"""Reading, waiting for and listing calls."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+from gate_client.models import Call, State
+from gate_service.actions.calls import find_call, may_see, stored_args
+from gate_service.actions.indexes import ANYONE, DEADLINES, PURGE, unstamp
+from gate_service.actions.service import Service
+from gate_service.actions.tables import CALLS, CONTENTS
+from gate_service.actions.transactions import Txn, transact
+from gate_service.actions.views import call_view
+from gate_service.core import calls
+from gate_service.core.callers import Caller
+from gate_service.core.calls import LIVE, OPEN, CallRecord
+
+MAX_PAGE_BYTES = 4 << 20
+_SCANS_A_PAGE = 10
+
+
+async def read_call(service: Service, caller: Caller, call_id: str, wait: float = 0) -> CallRecord:
+    """The call, as soon as it is not pending or `wait` seconds have passed."""
+    give_up = time.monotonic() + wait
+    with service.store.waiters.watch(call_id) as watch:
+        while True:
+            call = await transact(service, caller, _find_readable, call_id)
+            left = give_up - time.monotonic()
+            if call.state != "pending" or left <= 0 or service.draining:
+                return call
+            await watch.sleep(min(left, (call.deadline - service.store.now()) / 1000 + 0.005))
+
+
+async def _find_readable(txn: Txn, call_id: str) -> CallRecord:
+    txn.caller.require("agent", "host", "approver", "admin", "operator")
+    txn.stop_guessing()
+    return await find_call(txn, call_id)
+
+
+async def full_view(service: Service, caller: Caller, call: CallRecord) -> Call:
+    """While a call is open, those who decide it see what it would do. Later that takes a recorded reveal."""
+    more: dict[str, Any] = {}
+    if caller.kind in ("approver", "host") and call.state in OPEN:
+        contents = await service.load(CONTENTS, call.id)
+        more = {"args": stored_args(contents), "thought": contents and contents.thought}
+    return call_view(service, caller, call, **more)
+
+
+async def list_calls(
+    service: Service,
+    caller: Caller,
+    state: State | None,
+    cursor: str | None = None,
+    limit: int = 50,
+    *,
+    decided: bool = False,
+) -> tuple[list[CallRecord], str | None]:
+    """Pending calls come oldest first, others newest first. `decided` keeps those the caller voted on."""
+    caller.require("agent", "host", "approver", "admin", "operator")
+    names, found, size = _indexes(service, caller, state, decided), list[CallRecord](), 0
+    for _ in range(_SCANS_A_PAGE):
+        entries = await _merged(service, names, cursor, limit, reverse=state != "pending")
+        now = service.store.now()
+        for cursor, stored in zip(entries, await _load(service, entries), strict=True):
+            call = stored and calls.lapse(stored, now)
+            if call and state in (None, call.state) and may_see(service.policy, caller, call, now):
+                found.append(call)
+                size += call.size
+                if len(found) == limit or size > MAX_PAGE_BYTES:
+                    return found, cursor
+        if len(entries) < limit:
+            return found, None
+    return found, cursor
+
+
+async def scan_calls(service: Service, index: str) -> AsyncIterator[list[CallRecord]]:
+    after = ""
+    while entries := await service.store.scan(index, after=after, limit=200):
+        after = entries[-1]
+        yield list(filter(None, await _load(service, entries)))
+
+
+def _indexes(service: Service, caller: Caller, state: State | None, decided: bool) -> list[str]:
+    if caller.kind in ("admin", "operator"):
+        return [DEADLINES, PURGE] if state is None else [DEADLINES if state in LIVE else PURGE]
+    if caller.kind == "agent":
+        return [f"pending/agent/{caller.name}" if state == "pending" else f"calls/{caller.name}"]
+    name, titles = caller.name, {caller.name}
+    if caller.kind == "approver":
+        name = service.policy.person(caller.name)
+        titles = {name, ANYONE, *service.policy.groups_of(name, caller.sso_groups)}
+    waiting = [f"pending/{caller.kind}/{title}" for title in titles]
+    voted = [f"decided/{caller.kind}/{name}"]
+    return voted if decided else waiting if state == "pending" else voted if state else waiting + voted
+
+
+async def _merged(
+    service: Service, names: list[str], cursor: str | None, limit: int, reverse: bool
+) -> list[str]:
+    after, before = ("", cursor or "~") if reverse else (cursor or "", "~")
+    scans = (
+        service.store.scan(name, after=after, before=before, limit=limit, reverse=reverse) for name in names
+    )
+    return sorted(set[str]().union(*await asyncio.gather(*scans)), reverse=reverse)[:limit]
+
+
+async def _load(service: Service, entries: list[str]) -> list[CallRecord | None]:
+    ids = [unstamp(entry).removeprefix(CALLS.prefix) for entry in entries]
+    return [call if isinstance(call, CallRecord) else None for call in await service.load_many(CALLS, ids)]

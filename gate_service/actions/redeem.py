@@ -1,0 +1,150 @@
+"""An executor spends an approval, and later says how the tool fared."""
+
+import json
+
+from msgspec.structs import replace
+
+from gate_client.models import MAX_RESULT, Call, Grant, Outcome, Redemption
+from gate_service.actions import quotas
+from gate_service.actions.calls import describe_verdict, find_call, hear, rejudge, step, stored_args
+from gate_service.actions.pauses import why_paused
+from gate_service.actions.runs import save_run
+from gate_service.actions.tables import CONTENTS
+from gate_service.actions.transactions import Txn
+from gate_service.actions.views import call_view
+from gate_service.core import calls
+from gate_service.core.arguments import Arguments
+from gate_service.core.calls import CallRecord
+from gate_service.core.policy import Verdict
+from gate_service.core.refusals import Refusal
+from gate_service.core.runs import RunRecord, charges
+
+
+async def redeem(txn: Txn, redemption: Redemption, args: Arguments) -> Grant:
+    txn.caller.require("agent", "executor")
+    token = txn.service.tokens.verify(redemption.token)
+    if token is None:
+        raise Refusal("bad_token")
+    call = await find_call(txn, token.call)
+    if redemption.tool != token.tool:
+        raise Refusal("wrong_tool", call=call.id)
+    if args.hash != token.args_hash:
+        differing = args.differing_from(stored_args(await txn.service.load(CONTENTS, call.id)) or {})
+        detail = f"These arguments differ from those that were proposed: {', '.join(differing)}."
+        raise Refusal("wrong_args", detail, call=call.id, arguments=differing)
+    if call.state in calls.OPEN and txn.now >= token.expires_at:
+        raise Refusal("token_expired", call=call.id)
+    if call.state == "approved":
+        txn.before(token.expires_at)
+    call, grant = await redeem_call(txn, call, args)
+    if grant is None:
+        raise calls.why_not(call)
+    return grant
+
+
+async def redeem_call(txn: Txn, call: CallRecord, args: Arguments) -> tuple[CallRecord, Grant | None]:
+    """Check everything again, and start the call if it still may run."""
+    retried = is_retried_redeem(txn, call)
+    if call.state != "approved" and not retried:
+        return call, None
+    if paused := await why_paused(txn, call.tool, call.agent):
+        paused.call = call.id
+        raise paused
+    if retried:
+        _, verdict = await hear(txn, call, args.values)
+        if verdict.effect == "deny":
+            raise Refusal("blocked", verdict.detail, call=call.id, cause=verdict.cause)
+        return call, _grant(call, verdict)
+    call, hearing = await rejudge(txn, call, args.values)
+    if call.state != "approved" or hearing is None:
+        return call, None
+    run, verdict = hearing
+    if over := over_budget(txn, run, verdict):
+        blocked = calls.block(call, over.cause, over.detail)
+        fields = describe_verdict(verdict, run)
+        return await step(txn, call, blocked, "reconsidered", cause=over.cause, **fields), None
+    txn.before(call.deadline)
+    return await start(txn, call, call, run, verdict)
+
+
+async def start(
+    txn: Txn, stored: CallRecord | None, call: CallRecord, run: RunRecord, verdict: Verdict
+) -> tuple[CallRecord, Grant]:
+    charge(txn, run, verdict)
+    if verdict.untrusted and not run.tainted:
+        save_run(txn, replace(run, tainted=True))
+    running = replace(
+        call,
+        state="running",
+        started_at=txn.now,
+        deadline=txn.now + txn.service.settings.report_within,
+        redeemer=_party(txn),
+        redeem_retry=_retry(txn),
+    )
+    fields = describe_verdict(verdict, run)
+    running = await step(txn, stored, running, "redeemed", approved_by=call.approved_by, **fields)
+    return running, _grant(running, verdict)
+
+
+def charge(txn: Txn, run: RunRecord, verdict: Verdict, *, check_only: bool = False) -> None:
+    for counter, amount, ceiling, expires_at, _, _ in charges(run, verdict, txn.now):
+        if ceiling is not None or not check_only:
+            txn.count(counter, amount, ceiling, expires_at, check_only)
+
+
+def over_budget(txn: Txn, run: RunRecord, verdict: Verdict) -> Refusal | None:
+    for met in charges(run, verdict, txn.now) if txn.full else ():
+        if met.counter in txn.full:
+            detail = (
+                f"This call would go over the limit on `{met.name}`, which is {met.ceiling:f} a {met.period}."
+            )
+            return Refusal("blocked", detail, cause="limit" if met.period == "run" else "daily_limit")
+    return None
+
+
+def is_retried_redeem(txn: Txn, call: CallRecord) -> bool:
+    return call.state == "running" and call.redeem_retry is not None and call.redeem_retry == _retry(txn)
+
+
+async def report(txn: Txn, call_id: str, outcome: Outcome) -> Call:
+    txn.caller.require("agent", "executor")
+    call = await find_call(txn, call_id)
+    if call.redeemer is None:
+        raise Refusal("not_running", call=call.id)
+    if call.redeemer != _party(txn):
+        raise Refusal("forbidden", "Only the party that redeemed a call reports its outcome.", call=call.id)
+    if call.state in ("running", "unknown"):
+        result = outcome.result
+        text = result if result is None or isinstance(result, str) else json.dumps(result, ensure_ascii=False)
+        finished = replace(call, state=outcome.status, result=text and text[:MAX_RESULT])
+        duration = txn.now - call.started_at
+        if finished.result:
+            quotas.resize(txn, call.agent, len(finished.result))
+            finished = replace(finished, size=call.size + len(finished.result))
+        call = await step(txn, call, finished, "reported", duration_ms=duration, text_length=len(text or ""))
+    elif call.state != outcome.status:
+        raise Refusal("already_reported", call=call.id)
+    return call_view(txn.service, txn.caller, call)
+
+
+def _party(txn: Txn) -> str:
+    return f"{txn.caller.kind}/{txn.caller.name}"
+
+
+def _retry(txn: Txn) -> str | None:
+    return txn.caller.idempotency_key and f"{txn.caller.key_id}/{txn.caller.idempotency_key}"
+
+
+def _grant(call: CallRecord, verdict: Verdict) -> Grant:
+    return Grant(
+        id=call.id,
+        tool=call.tool,
+        run=call.run,
+        agent=call.agent,
+        user=call.user,
+        role=call.role,
+        approved_by=call.approved_by,
+        allowance=verdict.allowance,
+        reads=verdict.reads,
+        writes=verdict.writes,
+    )

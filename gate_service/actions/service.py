@@ -1,0 +1,62 @@
+"""What every action needs: the settings, the store, the keys and the policy."""
+
+from typing import Any, TypeVar
+
+import msgspec
+
+from gate_service.actions.floods import Floods
+from gate_service.actions.tables import DOCUMENTS, Recent, Table
+from gate_service.core.arguments import Hasher
+from gate_service.core.callers import ApiKey
+from gate_service.core.keyring import Keyring
+from gate_service.core.policy import Budget, Policy
+from gate_service.core.sealing import Sealer
+from gate_service.core.tokens import Link, Signer, Token
+from gate_service.settings import Settings
+from gate_service.store.contract import Store
+
+T = TypeVar("T")
+
+
+class Service:
+    hasher: Hasher  # its key comes from the store
+
+    def __init__(self, settings: Settings, store: Store, ring: Keyring, policy: Policy) -> None:
+        self.settings = settings
+        self.store = store
+        self.policy = policy
+        self.draining = False
+        self.floods = Floods(settings.refusals_per_second)
+        self.guesses: Recent[tuple[bytes, Any]] = Recent(4096)  # a record's name: its version and itself
+        self.budgets: Recent[Budget] = Recent(256)
+        self.stored_documents: Recent[str] = Recent(4096)  # a document's id: the epoch that it was stored in
+        self.authenticated: Recent[tuple[ApiKey, float]] = Recent(4096)
+        self.use_ring(ring)
+
+    def use_ring(self, ring: Keyring) -> None:
+        self.ring = ring
+        self.sealer = Sealer(ring)
+        self.tokens = Signer(ring, "token", Token)
+        self.links = Signer(ring, "link", Link)
+
+    def drain(self) -> None:
+        """Send waiting clients away, so that they move to another replica."""
+        self.draining = True
+        self.store.waiters.wake_all()
+
+    def unseal(self, table: Table[T], name: str, sealed: bytes | None) -> T | None:
+        return table.decode(self.sealer.open(name, sealed)) if sealed else None
+
+    async def load(self, table: Table[T], key: str) -> T | None:
+        """A plain read, for when nothing will be written on the strength of it."""
+        name = table.prefix + key
+        return self.unseal(table, name, await self.store.read(name))
+
+    async def load_many(self, table: Table[T], keys: list[str]) -> list[T | None]:
+        names = [table.prefix + key for key in keys]
+        values = await self.store.read_many(names)
+        return [self.unseal(table, name, value) for name, value in zip(names, values, strict=True)]
+
+    async def document(self, document_id: str) -> dict[str, Any] | None:
+        text = await self.load(DOCUMENTS, document_id)
+        return None if text is None else msgspec.json.decode(text, type=dict[str, Any])

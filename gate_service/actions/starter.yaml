@@ -1,0 +1,12 @@
+# Gate reloads this file when it changes. `gate policy check` finds mistakes in it.
+version: 1
+
+approvers:
+  owner: {}  # add notify: [URL] to be sent each link by mail or chat
+
+roles:
+  default: {}
+
+tools:
+  # search_docs: {risk: read, roles: [default]}   # a read runs at once
+  "*": {risk: write, roles: [default]}  # a write waits for an approver

@@ -1,0 +1,110 @@
+"""Creating GATE_HOME, and opening a service on it."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.resources import files
+from pathlib import Path
+
+from gate_service.actions.service import Service
+from gate_service.actions.tables import HASHING_KEY, LOADED_POLICY
+from gate_service.actions.transactions import Txn, transact
+from gate_service.core.arguments import Hasher
+from gate_service.core.callers import SERVICE
+from gate_service.core.keyring import Keyring, KeyringError, new_key
+from gate_service.core.policy import Policy, PolicyError, parse_policy
+from gate_service.core.sealing import SealError
+from gate_service.settings import Settings
+from gate_service.store.contract import Store
+
+
+class SetupError(Exception):
+    """The service cannot start. The message says how to mend that."""
+
+
+def initialise(settings: Settings) -> list[Path]:
+    """Create what is missing, and return it."""
+    settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    wanted = {settings.policy_file: files(__package__).joinpath("starter.yaml").read_text()}
+    if settings.secret_keys is None:
+        if settings.sqlite_file.exists() and not settings.keyring_file.exists():
+            raise SetupError(
+                f"{settings.sqlite_file} exists without its key ring, and a new ring would not open it. "
+                f"Restore {settings.keyring_file} or set GATE_SECRET_KEYS."
+            )
+        wanted[settings.keyring_file] = Keyring([new_key()]).dump()
+    missing = [path for path in wanted if not path.exists()]
+    for path in missing:
+        with open(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(wanted[path])
+            file.flush()
+            os.fsync(file.fileno())
+    return missing
+
+
+def read_keyring(settings: Settings) -> Keyring:
+    if settings.secret_keys:
+        return Keyring.parse(settings.secret_keys.get_secret_value())
+    try:
+        return Keyring.parse(settings.keyring_file.read_text(encoding="utf-8-sig", errors="replace"))
+    except FileNotFoundError:
+        raise SetupError(
+            f"There is no key ring at {settings.keyring_file}. Run `gate init`, or set GATE_SECRET_KEYS."
+        ) from None
+
+
+def read_policy(settings: Settings) -> Policy:
+    try:
+        return parse_policy(settings.policy_file.read_bytes(), os.environ)
+    except FileNotFoundError:
+        raise SetupError(
+            f"There is no policy at {settings.policy_file}. Run `gate init`, or set GATE_POLICY."
+        ) from None
+    except PolicyError as error:
+        raise SetupError(f"The policy in {settings.policy_file} has errors:\n{error}") from None
+
+
+def make_store(settings: Settings) -> Store:
+    if settings.redis_url:
+        from gate_service.store.redis import RedisStore
+
+        return RedisStore(settings.redis_url.get_secret_value(), managed=settings.redis_managed)
+    from gate_service.store.sqlite import SqliteStore
+
+    settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return SqliteStore(settings.sqlite_file)
+
+
+@asynccontextmanager
+async def open_service(settings: Settings, *, with_policy: bool = True) -> AsyncIterator[Service]:
+    """Without the policy nothing is allowed, but a key can be revoked while the file is broken."""
+    ring = read_keyring(settings)
+    policy = read_policy(settings) if with_policy else parse_policy(b"tools: {}", None)
+    store = make_store(settings)
+    try:
+        await store.open()
+        service = Service(settings, store, ring, policy)
+        try:
+            service.hasher = Hasher(await transact(service, SERVICE, _hashing_key))
+        except SealError:
+            raise KeyringError(
+                "This store was sealed with other keys. Give every replica the same GATE_SECRET_KEYS."
+            ) from None
+        yield service
+    finally:
+        await store.close()
+
+
+async def _hashing_key(txn: Txn) -> bytes:
+    if (key := await txn.get(HASHING_KEY, "")) is None:
+        txn.put(HASHING_KEY, "", key := os.urandom(32))
+    return key
+
+
+async def record_policy(txn: Txn) -> None:
+    """One event for each change of policy, however many replicas load it."""
+    policy = txn.policy
+    if await txn.get(LOADED_POLICY, "") != policy.version:
+        txn.put(LOADED_POLICY, "", policy.version)
+        txn.keep_document(policy.version, policy.document)
+        txn.event("policy_loaded", policy=policy.version)

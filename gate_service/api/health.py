@@ -1,0 +1,26 @@
+"""For load balancers. These need no key and tell nothing else."""
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
+
+from gate_service.store.contract import Unavailable
+from gate_service.transport.requests import service_of
+
+router = APIRouter(default_response_class=PlainTextResponse)
+
+
+@router.get("/healthz", operation_id="healthz")
+async def alive() -> str:
+    """The process answers."""
+    return "ok\n"
+
+
+@router.get("/readyz", operation_id="readyz", responses={503: {"content": {"text/plain": {}}}})
+async def ready(request: Request) -> Response:
+    """The store takes writes, and this replica is not shutting down."""
+    service = service_of(request.scope)
+    try:
+        await service.store.sync()
+    except Unavailable:
+        return PlainTextResponse("the store is unavailable\n", 503)
+    return PlainTextResponse("draining\n", 503) if service.draining else PlainTextResponse("ok\n")

@@ -1,0 +1,39 @@
+"""The routes of runs, and the stop switch."""
+
+from gate_client import models
+from gate_service.actions import cancel, pauses, runs
+from gate_service.actions.transactions import transact
+from gate_service.api.calls import QUOTAS
+from gate_service.api.endpoints import Authenticated, Endpoints
+
+endpoints = Endpoints()
+
+
+@endpoints.post("/v1/runs", "run_conflict", "budget_widened", "blocked", *QUOTAS)
+async def open_run(context: Authenticated, body: models.RunRequest) -> models.Run:
+    """For an agent or a host. Opening an id again joins that run, and may narrow it further."""
+    return await transact(context.service, context.caller, runs.open_run, body)
+
+
+@endpoints.post("/v1/runs/{id}/end", "blocked")
+async def end_run(context: Authenticated, id: str, body: models.RunEnding) -> models.Run:
+    """For the run's agent, its host or an admin. No call of the run starts afterwards."""
+    return await cancel.end_run(context.service, context.caller, id, body.agent)
+
+
+@endpoints.post("/v1/tools", "blocked")
+async def usable_tools(context: Authenticated, body: models.ToolQuery) -> models.Tools:
+    """For an agent: those of these tools that the run may use."""
+    return await transact(context.service, context.caller, runs.usable_tools, body)
+
+
+@endpoints.post("/v1/pause")
+async def pause(context: Authenticated, body: models.Pause) -> models.Pauses:
+    """For an admin. It holds on every replica before the answer, for approved calls too."""
+    return await transact(context.service, context.caller, pauses.pause, body)
+
+
+@endpoints.post("/v1/resume")
+async def resume(context: Authenticated, body: models.Pause) -> models.Pauses:
+    """For an admin. Lifts the pause that is named, or with an empty body every pause."""
+    return await transact(context.service, context.caller, pauses.resume, body)

@@ -1,0 +1,63 @@
+"""The list of commands. Each is imported only when it runs, so that `gate --help` is quick."""
+
+from importlib import import_module
+
+import click
+
+# A command's name: the module that defines it under that name, and its line in the help.
+SECTIONS = {
+    "Start": {
+        "demo": ("demo", "See the whole story in one terminal and one browser tab."),
+        "dev": ("dev", "Serve on a laptop, and show each link in this terminal."),
+        "init": ("serve", "Create what is missing in GATE_HOME."),
+        "serve": ("serve", "Run the service."),
+        "keys": ("keys", "Create, list and revoke API keys."),
+    },
+    "Decide": {
+        "pending": ("approver", "Show the calls that wait for you."),
+        "approve": ("approver", "Approve a call."),
+        "deny": ("approver", "Deny a call."),
+        "invite": ("passkeys", "Invite an approver to enrol a passkey."),
+        "passkeys": ("passkeys", "List and revoke passkeys."),
+        "notify": ("notify", "Try an approver's or a channel's notices."),
+    },
+    "Set bounds": {
+        "policy": ("policy", "Check, explain, test and draft a policy."),
+        "budget": ("budget", "Show and compare what roles can reach."),
+        "pause": ("pause", "Stop calls now, on every replica."),
+        "resume": ("pause", "Lift a pause."),
+        "proxy": ("proxy", "Run the egress proxy."),
+    },
+    "Connect": {
+        "mcp": ("mcp", "Put Gate in front of an MCP server."),
+        "hook": ("hook", "Act as Claude Code's hook."),
+    },
+    "Operate": {
+        "audit": ("audit", "Read, verify, archive and replay the audit log."),
+        "doctor": ("doctor", "Check the set-up, and say how to fix it."),
+        "secrets": ("secrets", "Rotate and retire the keys of the key ring."),
+        "store": ("store", "Back up, restore and move the store."),
+    },
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for section in SECTIONS.values() for name in section]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        for section in SECTIONS.values():
+            if cmd_name in section:
+                return getattr(import_module(f"gate_service.cli.{section[cmd_name][0]}"), cmd_name, None)
+        return None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(8), summary) for name, (_, summary) in section.items()])
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="hmac-gate")
+def gate() -> None:
+    """Human approval, budgets and an audit log for the tool calls of AI agents."""

@@ -1,0 +1,67 @@
+"""The real service on a thread of this process, for the demo and for tests."""
+
+import asyncio
+import socket
+import threading
+from collections.abc import Coroutine
+from concurrent.futures import Future
+from typing import Any, Self, TypeVar
+
+import uvicorn
+
+from gate_service.actions.keys import create_key
+from gate_service.actions.service import Service
+from gate_service.actions.startup import SetupError, initialise, read_policy
+from gate_service.actions.transactions import transact
+from gate_service.cli.app import Worker, create_app
+from gate_service.cli.operator import operator
+from gate_service.cli.serve import configure
+from gate_service.core.callers import KeyKind
+from gate_service.settings import Settings
+
+T = TypeVar("T")
+
+
+class Embedded:
+    """Listens on a free loopback port. `settings` are fields of Settings; the environment is not read."""
+
+    def __init__(self, *workers: Worker, **settings: Any) -> None:
+        self._listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
+        port = self._listener.getsockname()[1]
+        self.url = f"http://127.0.0.1:{port}"
+        defaults = Settings.model_construct().__dict__ | {"public_url": f"http://localhost:{port}"}
+        self.settings = Settings(**(defaults | settings))
+        self._started: Future[tuple[Service, asyncio.AbstractEventLoop]] = Future()
+        app = create_app(self.settings, self._announce, *workers)
+        self._server = uvicorn.Server(configure(lambda: app, log_config=None))
+        self._thread = threading.Thread(target=self._serve, name="gate", daemon=True)
+
+    def __enter__(self) -> Self:
+        initialise(self.settings)
+        read_policy(self.settings)  # so that its errors are raised here, not logged over there
+        self._thread.start()
+        self.service, self._loop = self._started.result()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._loop.call_soon_threadsafe(self.service.drain)
+        self._server.should_exit = True
+        self._thread.join()
+
+    def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Run an action on the service's own event loop."""
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+    def key(self, name: str, kind: KeyKind, roles: tuple[str, ...] = (), tools: tuple[str, ...] = ()) -> str:
+        return self.run(transact(self.service, operator(), create_key, name, kind, roles, tools))
+
+    def _serve(self) -> None:
+        try:
+            self._server.run([self._listener])
+        finally:
+            self._listener.close()
+            if not self._started.done():
+                self._started.set_exception(SetupError("The service did not start. Its log says why."))
+
+    async def _announce(self, service: Service) -> None:
+        self._started.set_result((service, asyncio.get_running_loop()))

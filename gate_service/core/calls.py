@@ -1,0 +1,161 @@
+"""A call's life. Each function takes a record and gives the next one.
+
+propose ─┬─ blocked
+         ├─ approved ───────────┐
+         └─ pending ─ approved ─┴─ running ─ succeeded | failed | unknown
+               └─ denied | expired | cancelled
+"""
+
+import msgspec
+from msgspec.structs import replace
+
+from gate_client.models import Choice, State
+from gate_service.core.callers import Via
+from gate_service.core.policy import Approval, Policy, Verdict
+from gate_service.core.refusals import Refusal
+
+TOKEN_LIFE = 5 * 60_000
+DENIAL_LIFE = 10 * 60_000
+OPEN = frozenset({"pending", "approved"})
+LIVE = OPEN | {"running"}
+
+
+class Vote(msgspec.Struct, frozen=True, omit_defaults=True):
+    by: str
+    decision: Choice
+    via: Via
+    at: int
+    as_user: bool = False
+    sso_groups: tuple[str, ...] = ()
+    reason: str | None = None
+
+
+class CallRecord(msgspec.Struct, frozen=True, omit_defaults=True, tag="call", gc=False):
+    id: str
+    tool: str
+    args_hash: str
+    run: str
+    agent: str
+    role: str
+    created_at: int
+    state: State
+    deadline: int  # when a live state lapses, or a finished record is deleted
+    epoch: str
+    policy: str  # the version that last judged it
+    budget: str
+    approval: Approval
+    size: int  # what it takes of the agent's stored bytes
+    user: str | None = None
+    host: str | None = None
+    harmless: bool = False  # a read, which may run twice
+    asked_at: int = 0  # 0 while no human has been needed
+    votes: tuple[Vote, ...] = ()
+    may_have_run: bool = False
+    joinable: bool = False  # identical proposals find this call
+    cause: str | None = None
+    detail: str | None = None
+    redeemer: str | None = None
+    redeem_retry: str | None = None
+    started_at: int = 0
+    result: str | None = None
+
+    @property
+    def approved_by(self) -> tuple[str, ...]:
+        return tuple(vote.by for vote in self.votes if vote.decision == "approve")
+
+    def escalated(self, now: int) -> bool:
+        after = self.approval.escalate_after
+        return after is not None and now >= self.asked_at + after
+
+
+class Alias(msgspec.Struct, frozen=True, tag="alias"):
+    """Another name that leads to a call."""
+
+    call: str
+
+
+class Contents(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Kept apart from the call, so that a step does not rewrite a megabyte."""
+
+    args_json: bytes | None = None
+    thought: str | None = None
+
+
+class Denial(msgspec.Struct, frozen=True):
+    vote: Vote
+
+
+def ask(call: CallRecord, now: int) -> CallRecord:
+    return replace(call, state="pending", asked_at=now, deadline=now + call.approval.within)
+
+
+def approve(call: CallRecord, now: int) -> CallRecord:
+    return replace(call, state="approved", deadline=now + call.approval.redeem_within)
+
+
+def block(call: CallRecord, cause: str | None, detail: str) -> CallRecord:
+    return replace(call, state="blocked", cause=cause, detail=detail)
+
+
+def lapse(call: CallRecord, now: int) -> CallRecord:
+    if call.state not in LIVE or now < call.deadline:
+        return call
+    return replace(call, state="unknown" if call.state == "running" else "expired")
+
+
+def enter_epoch(call: CallRecord, epoch: str, now: int) -> CallRecord:
+    """A store that failed over may have forgotten that this open call ran, so its yes no longer counts."""
+    if call.harmless and not call.asked_at:
+        return replace(call, epoch=epoch)
+    doubtful = replace(call, epoch=epoch, votes=(), may_have_run=True)
+    return doubtful if call.state == "pending" else ask(doubtful, now)
+
+
+def cast(call: CallRecord, vote: Vote, policy: Policy, now: int) -> CallRecord:
+    call = replace(call, votes=(*(other for other in call.votes if other.by != vote.by), vote))
+    if vote.decision == "deny":
+        return replace(call, state="denied")
+    return approve(call, now) if _has_quorum(call, policy) else call
+
+
+def reconsider(call: CallRecord, verdict: Verdict, policy: Policy, now: int) -> CallRecord:
+    """Hold an open call against the policy as it is now."""
+    if verdict.effect == "deny":
+        return block(call, verdict.cause, verdict.detail)
+    if call.approval != verdict.approval:
+        call = replace(call, approval=verdict.approval)
+    votes = tuple(vote for vote in call.votes if _counts(vote, call, policy))
+    if votes != call.votes:
+        call = replace(call, votes=votes)
+    if call.state == "pending":
+        return approve(call, now) if _has_quorum(call, policy) else call
+    needs_people = verdict.effect == "ask" or call.may_have_run
+    return ask(call, now) if needs_people and not _has_quorum(call, policy) else call
+
+
+def _counts(vote: Vote, call: CallRecord, policy: Policy) -> bool:
+    if call.approval.verify and vote.via != "passkey":
+        return False
+    return policy.may_decide(
+        call.approval,
+        vote.by,
+        user=call.user,
+        escalated=call.escalated(vote.at),
+        as_user=vote.as_user,
+        sso_groups=vote.sso_groups,
+    )
+
+
+def _has_quorum(call: CallRecord, policy: Policy) -> bool:
+    return len({policy.person(name) for name in call.approved_by}) >= call.approval.quorum
+
+
+def why_not(call: CallRecord) -> Refusal:
+    """Why a call that is not `approved` cannot be redeemed."""
+    match call.state:
+        case "blocked":
+            return Refusal("blocked", call.detail, call=call.id, cause=call.cause)
+        case "pending" | "denied" | "expired" | "cancelled":
+            return Refusal(call.state, call=call.id)
+        case _:
+            return Refusal("already_used", call=call.id)

@@ -1,0 +1,72 @@
+"""A run: one task of one agent, in one role, under one budget, perhaps for a user."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+import msgspec
+
+from gate_service.core.policy import Verdict
+
+DAY = 86_400_000
+STANDING = "standing~"
+
+
+class RunRecord(msgspec.Struct, frozen=True, omit_defaults=True):
+    id: str
+    agent: str
+    role: str
+    budget: str | None = None  # a standing run has none of its own, and follows its role
+    user: str | None = None
+    host: str | None = None
+    opened_at: int = 0
+    expires_at: int = 0
+    purge_at: int = 0
+    size: int = 0
+    ended: bool = False
+    tainted: bool = False
+
+    @property
+    def standing(self) -> bool:
+        return self.budget is None
+
+
+class Pauses(msgspec.Struct, frozen=True):
+    """Pairs of a tool glob and an agent's name; None stands for all."""
+
+    pairs: tuple[tuple[str | None, str | None], ...] = ()
+
+    def stop(self, tool: str, agent: str) -> bool:
+        return any(name in (None, agent) and fnmatchcase(tool, glob or "*") for glob, name in self.pairs)
+
+
+class Charge(NamedTuple):
+    counter: str
+    amount: Decimal
+    ceiling: Decimal | None
+    expires_at: int
+    name: str
+    period: str
+
+
+def standing_run_id(agent: str, role: str) -> str:
+    return f"{STANDING}{agent}~{role}"
+
+
+def run_counter(run: RunRecord, name: str, now: int) -> str:
+    return f"run/{run.agent}/{run.id}/{now // DAY if run.standing else run.opened_at}/{name}"
+
+
+def daily_counter(run: RunRecord, name: str, now: int) -> str:
+    whose = f"agent/{run.agent}" if run.user is None else f"user/{run.user}"
+    return f"day/{now // DAY}/{name}/{whose}"
+
+
+def charges(run: RunRecord, verdict: Verdict, now: int) -> Iterator[Charge]:
+    """Everything is counted, limit or not, so that a limit added later sees what was spent before."""
+    day_after = (now // DAY + 2) * DAY
+    for name, amount in verdict.spend.items():
+        until = run.purge_at or day_after
+        yield Charge(run_counter(run, name, now), amount, verdict.limits.get(name), until, name, "run")
+        yield Charge(daily_counter(run, name, now), amount, verdict.daily.get(name), day_after, name, "day")

@@ -1,0 +1,98 @@
+#!lua
+-- Applies a batch of commits (see contract.py). A script does not roll back, so every commit is first
+-- checked against the store as the earlier ones would leave it, and all writes come last.
+-- The first line makes Redis refuse the script whole when it is full or read-only.
+local call, prefix, UNIT, VERSION_BYTES = redis.call, ARGV[1], 1e15, 25
+
+local clock = call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+local info = call('INFO', 'server', 'replication')
+local epoch = redis.sha1hex(info:match('run_id:(%x+)') .. info:match('master_replid:(%x+)')):sub(1, 16)
+
+local versions, counters, records, indexes, events, wake, results = {}, {}, {}, {}, {}, {}, {}
+
+-- Lua's numbers are doubles, so a counter is two of them: the whole part and the units left over.
+local function sum(count)
+  local counter = counters[count[1]]
+  if not counter then
+    local whole, part = (call('GET', prefix .. 'c:' .. count[1]) or '0 0'):match('(%S+) (%S+)')
+    counter = {whole = tonumber(whole), part = tonumber(part)}
+    counters[count[1]] = counter
+  end
+  local whole, part = counter.whole + count[2], counter.part + count[3]
+  if part >= UNIT then return whole + 1, part - UNIT, counter end
+  return whole, part, counter
+end
+
+local function objection(commit)
+  if commit[1] ~= epoch or (commit[2] > 0 and now >= commit[2]) then return 1 end
+  for name, expected in pairs(commit[3]) do
+    versions[name] = versions[name] or call('GETRANGE', prefix .. 'r:' .. name, '0', '24')
+    if versions[name] ~= expected then return 1 end
+  end
+  for _, count in ipairs(commit[4]) do
+    local whole, part = sum(count)
+    if count[4] >= 0 and (whole > count[4] or (whole == count[4] and part > count[5])) then return count[1] end
+  end
+  return 0
+end
+
+local function stage(commit)
+  for _, count in ipairs(commit[4]) do
+    if not count[7] then
+      local whole, part, counter = sum(count)
+      counter.whole, counter.part, counter.expires_at = whole, part, count[6]
+    end
+  end
+  for name, record in pairs(commit[5]) do
+    records[name], versions[name] = record, record[1]:sub(1, VERSION_BYTES)
+  end
+  for _, change in ipairs(commit[6]) do
+    indexes[change[1]] = indexes[change[1]] or {}
+    indexes[change[1]][change[2]] = change[3]
+  end
+  for _, event in ipairs(commit[7]) do events[#events + 1] = event end
+  for _, topic in ipairs(commit[8]) do wake[#wake + 1] = topic end
+end
+
+for position, commit in ipairs(cmsgpack.unpack(ARGV[2])) do
+  results[position] = objection(commit)
+  if results[position] == 0 then stage(commit) end
+end
+
+local function set(key, value, expires_at)
+  if expires_at > 0 then call('SET', key, value, 'PXAT', expires_at) else call('SET', key, value) end
+end
+
+if #events > 0 then
+  local seq, steps = call('INCRBY', prefix .. 'seq', #events) - #events, {}
+  for _, event in ipairs(events) do
+    local run, step = event[1], 0
+    seq = seq + 1
+    if run ~= '' then
+      step = (steps[run] or call('HGET', prefix .. 'steps', run) or 0) + 1
+      steps[run] = step
+      indexes['events/' .. run] = indexes['events/' .. run] or {}
+      indexes['events/' .. run][string.format('%015d', seq)] = true
+    end
+    call('XADD', prefix .. 'events', string.format('%d-%d', seq, step), 'e', event[2])
+  end
+  for run, step in pairs(steps) do call('HSET', prefix .. 'steps', run, step) end
+end
+for name, record in pairs(records) do
+  if record[1] == '' then call('DEL', prefix .. 'r:' .. name) else set(prefix .. 'r:' .. name, record[1], record[2]) end
+end
+for name, entries in pairs(indexes) do
+  local key = prefix .. 'i:' .. name
+  for entry, present in pairs(entries) do
+    if present then call('ZADD', key, '0', entry) else call('ZREM', key, entry) end
+  end
+end
+for name, counter in pairs(counters) do
+  if counter.expires_at then
+    set(prefix .. 'c:' .. name, string.format('%.0f %.0f', counter.whole, counter.part), counter.expires_at)
+  end
+end
+if #wake > 0 then call('PUBLISH', prefix .. 'wake', table.concat(wake, '\n')) end
+
+return cmsgpack.pack({now, epoch, results})

@@ -1,0 +1,162 @@
+"""What every store does, and the part that is the same for all: batching, the clock and the waiters."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Sequence
+from dataclasses import dataclass, field
+from decimal import ROUND_CEILING, Context, Decimal
+from functools import lru_cache
+from typing import NamedTuple
+
+from gate_service.core.sealing import HEADER_BYTES
+from gate_service.store.batching import Batcher
+from gate_service.store.waiters import Waiters
+
+FORMAT = 1
+ABSENT = b""
+UNIT = 10**15  # counters are whole numbers of 10**-15
+
+_EXACT = Context(prec=60, rounding=ROUND_CEILING)
+
+
+class StoreError(Exception):
+    """The store cannot be used as it is set up. The message says how to mend that."""
+
+
+class Unavailable(Exception):
+    """No answer from the store. A commit that ends so may or may not have been applied."""
+
+
+class Conflict(Exception):
+    """A version or the epoch has changed, or the deadline has passed. Nothing was written."""
+
+
+class OverCeiling(Exception):
+    """Nothing was written."""
+
+    def __init__(self, counter: str) -> None:
+        self.counter = counter
+
+
+class Count(NamedTuple):
+    name: str
+    units: int
+    ceiling: int | None = None
+    expires_at: int = 0
+    check_only: bool = False
+
+
+class StoredEvent(NamedTuple):
+    seq: int  # from 1, without gaps
+    step: int  # its place in its run, or 0
+    body: bytes
+
+
+@dataclass(slots=True)
+class Commit:
+    """If the epoch, deadline, versions and ceilings all hold, write all of the rest; else none of it."""
+
+    epoch: str
+    deadline: int = 0
+    expect: dict[str, bytes] = field(default_factory=dict)  # name: version, or ABSENT
+    counts: list[Count] = field(default_factory=list)  # at most one for a counter
+    put: dict[str, tuple[bytes, int]] = field(default_factory=dict)  # name: (value or ABSENT, expiry or 0)
+    index: list[tuple[str, str, bool]] = field(default_factory=list)  # index, entry, whether it is present
+    events: list[tuple[str, bytes]] = field(default_factory=list)  # run id or "", body
+    wake: list[str] = field(default_factory=list)
+
+
+def version(value: bytes | None) -> bytes:
+    return value[:HEADER_BYTES] if value else ABSENT
+
+
+@lru_cache(maxsize=4096)
+def to_units(amount: Decimal | int) -> int:
+    return int(_EXACT.to_integral_value(_EXACT.multiply(amount, UNIT)))
+
+
+def from_units(units: int) -> Decimal:
+    return _EXACT.divide(units, UNIT)
+
+
+def run_index(run: str) -> str:
+    """The index in which a store lists a run's events, each as `event_entry(seq)`."""
+    return f"events/{run}"
+
+
+def event_entry(seq: int) -> str:
+    return f"{seq:015d}"
+
+
+class Store(ABC):
+    """Times are the store's, in milliseconds since 1970. An index is a sorted set of ASCII strings."""
+
+    def __init__(self) -> None:
+        self.epoch = ""
+        self.waiters = Waiters()
+        self._clock_offset = 0.0
+        self._commits = Batcher(self._apply)
+        self._reads = Batcher(self.read_many)
+
+    def now(self) -> int:
+        """The store's time as last heard, carried forward. Only a commit's deadline is exact."""
+        return int(time.monotonic() * 1000 + self._clock_offset)
+
+    def read(self, name: str) -> Awaitable[bytes | None]:
+        return self._reads.submit(name)
+
+    async def commit(self, commit: Commit) -> None:
+        try:
+            failure = await self._commits.submit(commit)
+        except Unavailable:
+            # Versions never repeat, so finding one of ours proves that the whole commit went in.
+            name = next((name for name, (value, _) in commit.put.items() if value), None)
+            if name is None or version(await self.read(name)) != version(commit.put[name][0]):
+                raise
+        else:
+            if failure:
+                raise failure
+
+    async def sync(self) -> None:
+        """Learn the present time and epoch. Raises Unavailable if the store would not take a write."""
+        await self._commits.submit(Commit(self.epoch))
+
+    def _heard(self, now: int, epoch: str) -> None:
+        self._clock_offset = now - time.monotonic() * 1000
+        self.epoch = epoch
+
+    @abstractmethod
+    async def _apply(self, commits: Sequence[Commit]) -> Sequence[Conflict | OverCeiling | None]:
+        """Apply each commit in turn, durably, and call `_heard`."""
+
+    @abstractmethod
+    async def open(self) -> None: ...
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    @abstractmethod
+    async def read_many(self, names: Sequence[str]) -> Sequence[bytes | None]: ...
+
+    @abstractmethod
+    async def counters(self, names: Sequence[str]) -> list[int]: ...
+
+    @abstractmethod
+    async def scan(
+        self, index: str, *, after: str = "", before: str = "~", limit: int = 100, reverse: bool = False
+    ) -> list[str]:
+        """Entries strictly between `after` and `before`."""
+
+    @abstractmethod
+    async def events(self, after: int = 0, limit: int = 1000) -> list[StoredEvent]: ...
+
+    @abstractmethod
+    async def events_at(self, seqs: Sequence[int]) -> list[StoredEvent]:
+        """Those of these events that have not been archived."""
+
+    @abstractmethod
+    async def last_seq(self) -> int: ...
+
+    @abstractmethod
+    async def drop_events(self, through: int, runs: Sequence[str]) -> None:
+        """Free archived events and their entries in these runs' indexes. It works on a full store too."""

@@ -1,0 +1,223 @@
+"""The production store: Redis 7 or newer, or Valkey, alone or behind Sentinel."""
+
+import asyncio
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
+from importlib.resources import files
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import msgpack
+from redis.asyncio import BlockingConnectionPool, Redis, Sentinel
+from redis.asyncio.connection import parse_url
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import RedisError, ResponseError
+
+from gate_service.store.contract import (
+    FORMAT,
+    UNIT,
+    Commit,
+    Conflict,
+    OverCeiling,
+    Store,
+    StoredEvent,
+    StoreError,
+    Unavailable,
+    event_entry,
+    run_index,
+)
+
+T = TypeVar("T")
+
+PREFIX = "gate:"
+TIMEOUT = 5.0
+_DURABLE = {"appendonly": "yes", "appendfsync": "always", "no-appendfsync-on-rewrite": "no"}
+
+
+def connect(url: str) -> "Redis":
+    """Takes redis-py's URLs, and `redis[s]+sentinel://[USER:PASSWORD@]HOST:PORT,HOST:PORT/MASTER[/DB]`."""
+    # A retry would repeat a write whose reply was lost.
+    options: dict[str, Any] = {"retry": Retry(NoBackoff(), 0), "protocol": 2, "socket_timeout": None}
+    parts = urlsplit(url)
+    scheme, _, sentinel = parts.scheme.partition("+")
+    if sentinel != "sentinel":
+        return Redis.from_pool(BlockingConnectionPool.from_url(url, max_connections=32, **options))
+    login, at, hosts = parts.netloc.rpartition("@")
+    master, _, database = parts.path.strip("/").partition("/")
+    options |= parse_url(f"{scheme}://{login}{at}master/{database or 0}?{parts.query}")
+    del options["host"]
+    if options.pop("connection_class", None):
+        options["ssl"] = True
+    addresses = [urlsplit(f"//{host}") for host in hosts.split(",")]
+    for_sentinels = {name: value for name, value in options.items() if name.startswith(("ssl", "retry"))}
+    for name in ("username", "password"):
+        for_sentinels[name] = options.pop(f"sentinel_{name}", None)
+    sentinels = Sentinel(
+        [(address.hostname or "", address.port or 26379) for address in addresses],
+        sentinel_kwargs=for_sentinels | {"socket_timeout": 1},
+    )
+    return sentinels.master_for(master, max_connections=1024, **options)  # type: ignore[no-any-return]
+
+
+class RedisStore(Store):
+    def __init__(self, url: str, *, managed: bool = False) -> None:
+        super().__init__()
+        try:
+            self.redis: Any = connect(url)
+        except ValueError:
+            raise StoreError("GATE_REDIS_URL is malformed. It looks like redis://HOST:6379/0.") from None
+        self._managed = managed
+        self._script = self.redis.register_script(files(__package__).joinpath("commit.lua").read_text())
+        self._listener: asyncio.Task[None] | None = None
+
+    async def open(self) -> None:
+        await self.ask(self._check_settings())
+        found = await self.ask(self.redis.get(f"{PREFIX}format"))
+        if found is None:
+            await self.ask(self.redis.set(f"{PREFIX}format", FORMAT, nx=True))
+        elif found != b"%d" % FORMAT:
+            raise StoreError("This Redis holds data of a newer release of Gate. Upgrade Gate.")
+        await self.ask(self._hear_time())
+        self._listener = asyncio.create_task(self._listen())
+
+    async def close(self) -> None:
+        if self._listener:
+            self._listener.cancel()
+            await asyncio.wait([self._listener], timeout=1)
+        await self.redis.aclose()
+
+    async def ask(self, request: Awaitable[T]) -> T:
+        try:
+            async with asyncio.timeout(TIMEOUT):
+                return await request
+        except (RedisError, OSError) as error:  # TimeoutError is an OSError
+            raise Unavailable(f"Redis: {type(error).__name__}: {error}") from None
+
+    async def _check_settings(self) -> None:
+        info = await self.redis.info()
+        if int(str(info["redis_version"]).partition(".")[0]) < 7:
+            raise StoreError("Gate needs Redis 7 or newer, or Valkey.")
+        if info.get("maxmemory_policy", "noeviction") != "noeviction":
+            raise StoreError(
+                "This Redis evicts keys, and would drop audit events. "
+                "Run: redis-cli CONFIG SET maxmemory-policy noeviction (and put it in redis.conf)."
+            )
+        if self._managed:
+            return
+        or_managed = "For a managed, replicated Redis, set GATE_REDIS_MANAGED=true instead."
+        try:
+            found = await self.redis.config_get(*_DURABLE)
+        except ResponseError:
+            raise StoreError(
+                f"Redis refuses CONFIG GET, so Gate cannot see that it syncs. {or_managed}"
+            ) from None
+        if wrong := " ".join(
+            f"{name} {value}" for name, value in _DURABLE.items() if found.get(name) != value
+        ):
+            raise StoreError(
+                "This Redis can lose writes that it has acknowledged. "
+                f"Run: redis-cli CONFIG SET {wrong} (and put it in redis.conf). {or_managed}"
+            )
+
+    async def _hear_time(self) -> None:
+        seconds, _ = await self.redis.time()
+        self._heard(seconds * 1000, "")
+        with suppress(Unavailable):  # a full store must still open, or it could never be archived
+            await self.sync()
+
+    async def _listen(self) -> None:
+        while True:
+            try:
+                async with self.redis.pubsub() as channel:
+                    await self.ask(channel.subscribe(f"{PREFIX}wake"))
+                    await self._relay(channel)
+            except (Unavailable, RedisError, OSError):
+                await asyncio.sleep(0.25)
+
+    async def _relay(self, channel: Any) -> None:
+        """Returns when the subscription may be to a dead or demoted server."""
+        epoch, pinged = self.epoch, False
+        while epoch == self.epoch:
+            message = await channel.get_message(timeout=1)
+            if message is None and pinged:
+                return
+            if pinged := message is None:
+                await self.ask(channel.ping())
+            elif message["type"] == "message":
+                self.waiters.wake(message["data"].decode().split("\n"))
+            elif message["type"] == "subscribe":
+                self.waiters.wake_all()  # whatever was published before this is lost
+
+    async def _apply(self, commits: Sequence[Commit]) -> list[Conflict | OverCeiling | None]:
+        # Redis's MessagePack reader predates the binary type.
+        batch = msgpack.packb([_flatten(commit) for commit in commits], use_bin_type=False)
+        now, epoch, results = msgpack.unpackb(await self.ask(self._script(args=(PREFIX, batch))))
+        self._heard(now, epoch)
+        return [
+            None if result == 0 else Conflict() if result == 1 else OverCeiling(result) for result in results
+        ]
+
+    async def read_many(self, names: Sequence[str]) -> list[bytes | None]:
+        return await self.ask(self.redis.mget([f"{PREFIX}r:{name}" for name in names])) if names else []
+
+    async def counters(self, names: Sequence[str]) -> list[int]:
+        values = await self.ask(self.redis.mget([f"{PREFIX}c:{name}" for name in names])) if names else []
+        return [
+            int(whole) * UNIT + int(part) for whole, part in ((value or b"0 0").split() for value in values)
+        ]
+
+    async def scan(
+        self, index: str, *, after: str = "", before: str = "~", limit: int = 100, reverse: bool = False
+    ) -> list[str]:
+        key = f"{PREFIX}i:{index}"
+        if reverse:
+            entries = await self.ask(self.redis.zrevrangebylex(key, f"({before}", f"({after}", 0, limit))
+        else:
+            entries = await self.ask(self.redis.zrangebylex(key, f"({after}", f"({before}", 0, limit))
+        return [entry.decode() for entry in entries]
+
+    async def events(self, after: int = 0, limit: int = 1000) -> list[StoredEvent]:
+        return _events(await self.ask(self.redis.xrange(f"{PREFIX}events", after + 1, "+", limit)))
+
+    async def events_at(self, seqs: Sequence[int]) -> list[StoredEvent]:
+        pipeline = self.redis.pipeline(transaction=False)
+        for seq in seqs:
+            pipeline.xrange(f"{PREFIX}events", seq, seq)
+        return [event for found in await self.ask(pipeline.execute()) for event in _events(found)]
+
+    async def last_seq(self) -> int:
+        return int(await self.ask(self.redis.get(f"{PREFIX}seq")) or 0)
+
+    async def drop_events(self, through: int, runs: Sequence[str]) -> None:
+        pipeline = self.redis.pipeline(transaction=False)  # a full Redis refuses MULTI's queue
+        for run in runs:
+            pipeline.zremrangebylex(f"{PREFIX}i:{run_index(run)}", "-", f"[{event_entry(through)}")
+        pipeline.xtrim(f"{PREFIX}events", minid=through + 1, approximate=False)
+        await self.ask(pipeline.execute())
+
+
+def _flatten(commit: Commit) -> tuple[Any, ...]:
+    counts = [
+        (
+            name,
+            *divmod(units, UNIT),
+            *((-1, 0) if ceiling is None else divmod(ceiling, UNIT)),
+            until,
+            check_only,
+        )
+        for name, units, ceiling, until, check_only in commit.counts
+    ]
+    return (
+        *(commit.epoch, commit.deadline, commit.expect, counts),
+        *(commit.put, commit.index, commit.events, commit.wake),
+    )
+
+
+def _events(entries: list[tuple[bytes, dict[bytes, bytes]]]) -> list[StoredEvent]:
+    """A stream entry's id is `SEQ-STEP`."""
+    events = []
+    for entry_id, fields in entries:
+        seq, step = entry_id.split(b"-")
+        events.append(StoredEvent(int(seq), int(step), fields[b"e"]))
+    return events

@@ -1,0 +1,55 @@
+"""This process's sleepers, by topic. A wake-up is a hint to read again, never the news itself."""
+
+import asyncio
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class Watch:
+    __slots__ = ("_woken",)
+
+    def __init__(self) -> None:
+        self._woken = asyncio.get_running_loop().create_future()
+
+    def wake(self) -> None:
+        if not self._woken.done():
+            self._woken.set_result(None)
+
+    async def sleep(self, seconds: float) -> None:
+        """Return at the first wake-up since the last sleep, or when the time is up."""
+        loop = asyncio.get_running_loop()
+        timer = loop.call_later(seconds, self.wake)
+        try:
+            await self._woken
+        finally:
+            timer.cancel()
+            self._woken = loop.create_future()
+
+
+class Waiters:
+    def __init__(self) -> None:
+        self._watches: dict[str, set[Watch]] = {}
+
+    def __len__(self) -> int:
+        return sum(map(len, self._watches.values()))
+
+    @contextmanager
+    def watch(self, topic: str) -> Iterator[Watch]:
+        """Enter this before reading, so that a change between the read and the sleep is not missed."""
+        watch = Watch()
+        watches = self._watches.setdefault(topic, set())
+        watches.add(watch)
+        try:
+            yield watch
+        finally:
+            watches.remove(watch)
+            if not watches:
+                del self._watches[topic]
+
+    def wake(self, topics: Iterable[str]) -> None:
+        for topic in topics:
+            for watch in self._watches.get(topic, ()):
+                watch.wake()
+
+    def wake_all(self) -> None:
+        self.wake(self._watches)

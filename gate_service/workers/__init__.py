@@ -1,0 +1,1 @@
+"""What the service does unasked. Every replica runs every worker; commits settle their races."""

@@ -1,0 +1,65 @@
+"""Lets time, failovers and policy changes reach the calls that nobody is asking about."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import NoReturn
+
+from gate_service.actions.calls import purge_call, refresh
+from gate_service.actions.indexes import DEADLINES, PURGE, stamp, unstamp
+from gate_service.actions.runs import purge_run
+from gate_service.actions.service import Service
+from gate_service.actions.tables import CALLS, RUNS
+from gate_service.actions.transactions import Txn, transact
+from gate_service.core.callers import SERVICE
+from gate_service.core.calls import CallRecord
+from gate_service.core.sealing import SealError
+from gate_service.workers.loop import every
+
+log = logging.getLogger("gate.workers")
+
+
+async def expire(service: Service) -> NoReturn:
+    store, swept_under, damaged = service.store, ("", ""), set[str]()
+
+    async def visit(work: Callable[[Txn, str], Awaitable[None]], entry: str) -> None:
+        try:
+            await transact(service, SERVICE, work, entry)
+        except SealError as error:
+            if entry not in damaged:
+                log.error("Skipping %s. %s", unstamp(entry), error)
+            damaged.add(entry)
+
+    async def sweep(index: str, before: str, work: Callable[[Txn, str], Awaitable[None]]) -> None:
+        after = ""
+        while entries := await store.scan(index, after=after, before=before, limit=200):
+            await asyncio.gather(*(visit(work, entry) for entry in entries))
+            after = entries[-1]
+
+    async def expiry() -> None:
+        nonlocal swept_under
+        await store.sync()
+        present = (store.epoch, service.policy.version)
+        await sweep(DEADLINES, stamp(store.now()) if present == swept_under else "~", _refresh)
+        swept_under = present
+        await sweep(PURGE, stamp(store.now()), _purge)
+
+    await every(0.25, expiry)
+
+
+async def _refresh(txn: Txn, entry: str) -> None:
+    txn.stop_guessing()
+    call = await txn.get(CALLS, unstamp(entry))
+    if isinstance(call, CallRecord):
+        await refresh(txn, call)
+    else:
+        txn.index(DEADLINES, entry, False)
+
+
+async def _purge(txn: Txn, entry: str) -> None:
+    name = unstamp(entry)
+    txn.index(PURGE, entry, False)
+    if name.startswith(CALLS.prefix):
+        await purge_call(txn, name.removeprefix(CALLS.prefix))
+    else:
+        await purge_run(txn, name.removeprefix(RUNS.prefix))
