@@ -1,0 +1,1 @@
+"""Gate inside agent frameworks: one module for each, behind the extra of its name."""
