@@ -1,0 +1,102 @@
+"""The outbox. A call's own commit leaves one index entry; a worker turns it into the call's ledger."""
+
+from collections.abc import Iterable
+
+from gate_client.models import Delivery
+from gate_service.actions.indexes import stamp, unstamp
+from gate_service.actions.service import Service
+from gate_service.actions.tables import CALLS, Table
+from gate_service.actions.transactions import Txn
+from gate_service.actions.views import moment
+from gate_service.core import notices
+from gate_service.core.calls import CallRecord
+from gate_service.core.notices import EVENTS, Ledger, Notice
+from gate_service.core.routes import is_webhook, route_label, routes_of
+
+OUTBOX = "outbox"  # calls to look at, as `TIME_CALL` or `TIME_CALL.STATE`; also the worker's topic
+QUEUE = "outbox/queue"  # what each route is owed, as `ROUTE TIME_CALL`
+LEDGERS: Table[Ledger] = Table("notices", Ledger)
+
+
+def enqueue(txn: Txn, old: CallRecord | None, new: CallRecord) -> None:
+    routes = routes_of(txn.policy)
+    if not routes.by_key:
+        return
+    if routes.subscribed(notices.webhook_event(old, new), new.agent):
+        txn.index(OUTBOX, stamp(txn.now, f"{new.id}.{new.state}"))
+    elif routes.people and "pending" in (new.state, old and old.state):
+        txn.index(OUTBOX, stamp(txn.now, new.id))
+    else:
+        return
+    txn.commit.wake.append(OUTBOX)
+
+
+def forget(txn: Txn, call_id: str) -> None:
+    """For the commit that deletes the call. The worker drops any entry that then leads nowhere."""
+    txn.put(LEDGERS, call_id, None)
+
+
+async def deliveries(service: Service, call: CallRecord) -> tuple[Delivery, ...]:
+    if not call.asked_at and not service.policy.webhooks:
+        return ()
+    ledger = await service.load(LEDGERS, call.id) if routes_of(service.policy).by_key else None
+    return tuple(map(_delivery, ledger.notices)) if ledger else ()
+
+
+def _delivery(notice: Notice) -> Delivery:
+    return Delivery(
+        to=route_label(notice.route),
+        kind=f"call.{EVENTS[notice.kind]}" if is_webhook(notice.route) else notice.kind,
+        status=notice.status,
+        attempts=notice.attempts,
+        at=moment(notice.tried_at) if notice.tried_at else None,
+    )
+
+
+def call_of(entry: str) -> str:
+    """The call that an entry of the outbox or of the queue is about."""
+    return unstamp(entry.rpartition(" ")[2]).partition(".")[0]
+
+
+async def fan_out(txn: Txn, call_id: str, entries: Iterable[str] = ()) -> None:
+    """Bring a call's ledger up to date, and take these entries out of the outbox."""
+    txn.stop_guessing()
+    call, old = await txn.get(CALLS, call_id), await txn.get(LEDGERS, call_id) or Ledger()
+    txn.commit.index += [(OUTBOX, entry, False) for entry in entries]
+    if not isinstance(call, CallRecord):
+        return
+    routes, new = routes_of(txn.policy), old
+    for entry in entries:
+        if state := entry.partition(".")[2]:
+            subscribed = routes.subscribed(EVENTS.get(state), call.agent)
+            new = notices.report(new, subscribed, state, int(entry.partition("_")[0]))
+    _save(txn, call_id, old, notices.plan(new, call, routes, txn.now))
+
+
+async def settle(txn: Txn, call_id: str, tried: Notice, sent: bool) -> None:
+    if old := await txn.get(LEDGERS, call_id):
+        _save(txn, call_id, old, notices.settle(old, tried, sent=sent, now=txn.now))
+
+
+async def withdraw(txn: Txn, entry: str) -> None:
+    """Clear an entry of the queue that seems to be owed no longer."""
+    txn.index(QUEUE, entry, False)
+    await fan_out(txn, call_id := call_of(entry))
+    if (QUEUE, entry) in _entries(call_id, await txn.get(LEDGERS, call_id) or Ledger()):
+        txn.index(QUEUE, entry)
+
+
+def queue_entry(call_id: str, notice: Notice) -> str:
+    return f"{notice.route} {stamp(notice.due, call_id)}"
+
+
+def _save(txn: Txn, call_id: str, old: Ledger, new: Ledger) -> None:
+    if new != old:
+        txn.put(LEDGERS, call_id, new)
+        before, after = _entries(call_id, old), _entries(call_id, new)
+        txn.commit.index += [(*entry, entry in after) for entry in before ^ after]
+
+
+def _entries(call_id: str, ledger: Ledger) -> set[tuple[str, str]]:
+    queued = {(QUEUE, queue_entry(call_id, notice)) for notice in ledger.next_by_route().values()}
+    return queued | {(OUTBOX, stamp(ledger.timer, call_id))} if ledger.timer else queued
