@@ -82,6 +82,7 @@ def _checked_url(url: str, allow_plain_http: bool) -> str:
     try:
         parts = urlsplit(url)
         usable = parts.scheme in ("http", "https") and parts.port != 0
+        (parts.hostname or "").encode("idna")  # as the resolver will
     except ValueError:
         usable = False
     if not usable or not parts.hostname or re.search(r"[?#\\]|[^!-~]", url) or "@" in parts.netloc:

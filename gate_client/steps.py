@@ -159,13 +159,13 @@ def _explained(session: Session, refusal: errors.Refused) -> Flow[errors.Refused
 
 def confined(session: Session, grant: Grant) -> Flow[Grant]:
     """The service judged the paths by their text. Only here can their symlinks be seen."""
-    for cause, paths, roots in (
+    for bound, paths, roots in (
         ("read_paths", grant.reads, grant.allowance.read_paths),
         ("write_paths", grant.writes, grant.allowance.write_paths),
     ):
         if not all(_is_under(path, roots) for path in paths):
-            refusal = errors.Blocked(f"A path leads out of the run's {cause}.", call=grant.id)
-            refusal.cause = cause
+            refusal = errors.Blocked(f"A path leads out of the run's {bound}.", call=grant.id)
+            refusal.cause = "path"
             yield from settle(session, grant, "failed", refusal)
             raise refusal
     return grant

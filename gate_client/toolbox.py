@@ -2,15 +2,17 @@
 
 import functools
 import json
+import math
 import traceback
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, TypeVar, overload
 
 from gate_client import flow, runs, steps
 from gate_client.client import Client
 from gate_client.definitions import Computed, Definition, Style
 from gate_client.drivers import adrive, drive
-from gate_client.errors import BadArguments, Blocked, ConfigError, GateError
+from gate_client.errors import BadArguments, Blocked, ConfigError, GateError, RequestError
 from gate_client.exchange import Flow
 from gate_client.results import jsonable
 from gate_client.sources import Sources
@@ -26,7 +28,7 @@ class ToolError(Exception):
 class _Toolbox:
     def __init__(self, gate: Client, *, wait: float | None = None) -> None:
         self._session, self._connections = gate._session, gate._connections
-        self._wait = wait
+        self._wait = gate._session.wait if wait is None else wait
         self._tools: dict[str, Definition] = {}
         self._sources = Sources()
 
@@ -75,6 +77,8 @@ class _Toolbox:
         return [tool.for_model(style) for name, tool in self._tools.items() if name in allowed]
 
     def _execute(self, name: str, raw: RawArguments, call_id: str | None, thought: str | None) -> Flow[str]:
+        if self._wait < math.inf:
+            call_id = None  # told to call again, a model uses a new id, which would not resume the call
         started = False
         try:
             try:
@@ -83,7 +87,8 @@ class _Toolbox:
             except (Blocked, BadArguments, ToolError):
                 # A try at a tool outside the role belongs in the record, however badly it was made.
                 if not (yield from runs.allowed_tools(self._session, [name])):
-                    yield from steps.propose(self._session, name, {}, thought=thought)
+                    with suppress(RequestError):  # a name that no tool could have
+                        yield from steps.propose(self._session, name, {}, thought=thought)
                 raise
             grant = yield from flow.start(
                 self._session, name, shown, call_id=call_id, thought=thought, wait=self._wait
