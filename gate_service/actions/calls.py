@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from gate_service.actions import indexes, quotas
+from gate_service.actions import indexes, outbox, quotas
 from gate_service.actions.runs import budget_of, find_run
 from gate_service.actions.service import Service
 from gate_service.actions.tables import CALLS, CONTENTS, JOINABLE
@@ -100,7 +100,8 @@ async def refresh(txn: Txn, call: CallRecord) -> CallRecord:
     if call.state in OPEN and call.epoch != txn.commit.epoch:
         doubted = calls.enter_epoch(call, txn.commit.epoch, txn.now)
         call = await step(txn, call, doubted, "reconsidered", cause="epoch")
-    if call.state in OPEN and call.policy != txn.policy.version:
+    # An operator's command has no policy, or a copy that the service may never have seen.
+    if call.state in OPEN and call.policy != txn.policy.version and txn.caller.kind != "operator":
         contents = await txn.service.load(CONTENTS, call.id)
         call, _ = await rejudge(txn, call, stored_args(contents))
     return call
@@ -174,6 +175,7 @@ async def step(
         txn.commit.wake.append(new.id)
     if new.state == "pending" or (old and old.state == "pending"):
         txn.commit.wake.append(INBOX)
+    outbox.enqueue(txn, old, new)
     txn.about["state"] = new.state
     txn.event(kind, **fields)
     return new
@@ -196,6 +198,7 @@ async def purge_call(txn: Txn, call_id: str) -> None:
     if isinstance(call, CallRecord) and call.state not in LIVE and call.deadline <= txn.now:
         txn.put(CALLS, call_id, None)
         txn.put(CONTENTS, call_id, None)
+        outbox.forget(txn, call_id)
         txn.commit.index += [(*entry, False) for entry in indexes.entries(call)]
         quotas.resize(txn, call.agent, -call.size)
         txn.event("purged", **describe_call(call))

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from gate_client.models import Call, State
+from gate_service.actions import outbox
 from gate_service.actions.calls import find_call, may_see, stored_args
 from gate_service.actions.indexes import ANYONE, DEADLINES, PURGE, unstamp
 from gate_service.actions.service import Service
@@ -44,7 +45,7 @@ async def full_view(service: Service, caller: Caller, call: CallRecord) -> Call:
     if caller.kind in ("approver", "host") and call.state in OPEN:
         contents = await service.load(CONTENTS, call.id)
         more = {"args": stored_args(contents), "thought": contents and contents.thought}
-    return call_view(service, caller, call, **more)
+    return call_view(service, caller, call, notices=await outbox.deliveries(service, call), **more)
 
 
 async def list_calls(

@@ -1,5 +1,6 @@
 """What every action needs: the settings, the store, the keys and the policy."""
 
+from collections import Counter
 from typing import Any, TypeVar
 
 import msgspec
@@ -31,6 +32,8 @@ class Service:
         self.budgets: Recent[Budget] = Recent(256)
         self.stored_documents: Recent[str] = Recent(4096)  # a document's id: the epoch that it was stored in
         self.authenticated: Recent[tuple[ApiKey, float]] = Recent(4096)
+        self.steps: Counter[tuple[str, str]] = Counter()  # committed events, by kind and state
+        self.held_keys, self.ring_version = ring, b""  # see ring.py
         self.use_ring(ring)
 
     def use_ring(self, ring: Keyring) -> None:

@@ -6,14 +6,14 @@ from contextlib import asynccontextmanager
 from importlib.resources import files
 from pathlib import Path
 
+from gate_service.actions.ring import RING, RingState, follow_ring
 from gate_service.actions.service import Service
 from gate_service.actions.tables import HASHING_KEY, LOADED_POLICY
 from gate_service.actions.transactions import Txn, transact
 from gate_service.core.arguments import Hasher
 from gate_service.core.callers import SERVICE
-from gate_service.core.keyring import Keyring, KeyringError, new_key
+from gate_service.core.keyring import Keyring, new_key
 from gate_service.core.policy import Policy, PolicyError, parse_policy
-from gate_service.core.sealing import SealError
 from gate_service.settings import Settings
 from gate_service.store.contract import Store
 
@@ -84,12 +84,9 @@ async def open_service(settings: Settings, *, with_policy: bool = True) -> Async
     try:
         await store.open()
         service = Service(settings, store, ring, policy)
-        try:
-            service.hasher = Hasher(await transact(service, SERVICE, _hashing_key))
-        except SealError:
-            raise KeyringError(
-                "This store was sealed with other keys. Give every replica the same GATE_SECRET_KEYS."
-            ) from None
+        await follow_ring(service)
+        service.hasher = Hasher(await transact(service, SERVICE, _hashing_key))
+        await follow_ring(service)  # a new store has only now chosen its primary
         yield service
     finally:
         await store.close()
@@ -98,6 +95,7 @@ async def open_service(settings: Settings, *, with_policy: bool = True) -> Async
 async def _hashing_key(txn: Txn) -> bytes:
     if (key := await txn.get(HASHING_KEY, "")) is None:
         txn.put(HASHING_KEY, "", key := os.urandom(32))
+        txn.put(RING, "", RingState(txn.service.ring.primary))
     return key
 
 

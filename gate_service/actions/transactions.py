@@ -7,10 +7,11 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import msgspec
 
+from gate_service.actions.ring import RING, follow_ring
 from gate_service.actions.service import Service
 from gate_service.actions.tables import DOCUMENTS, Table, encode
 from gate_service.core import events
-from gate_service.core.callers import Caller
+from gate_service.core.callers import SERVICE, Caller
 from gate_service.core.events import Event, EventKind
 from gate_service.core.refusals import Refusal
 from gate_service.store.contract import ABSENT, Commit, Conflict, Count, OverCeiling, to_units, version
@@ -44,6 +45,8 @@ class Txn:
         self._counts: dict[str, Count] = {}
         self._to_remember: dict[str, tuple[bytes, Any]] = {}
         self._documents: list[str] = []
+        self._steps: list[tuple[str, str]] = []
+        self._ring_version = self.service.ring_version
 
     def stop_guessing(self) -> None:
         """For work that seldom writes, and so has no commit to check its guesses."""
@@ -72,6 +75,7 @@ class Txn:
         name = table.prefix + key
         sealed = ABSENT if record is None else self.service.sealer.seal(name, encode(record))
         self.commit.put[name] = (sealed, expires_at)
+        self.commit.size += len(sealed)
         self._seen[name] = record
         if table.remembered:
             self._to_remember[name] = (version(sealed), record)
@@ -103,7 +107,8 @@ class Txn:
             self._documents.append(document_id)
 
     def event(self, kind: EventKind, **fields: Any) -> None:
-        caller = self.caller
+        # Time and policy change a call, not whoever happened to look at it first.
+        caller = SERVICE if kind in ("lapsed", "reconsidered") else self.caller
         event = Event(
             events.FORMAT,
             self.now,
@@ -112,10 +117,11 @@ class Txn:
             caller.kind,
             caller.via,
             caller.key_id,
-            caller.request_id,
+            self.caller.request_id,
             **(self.about | fields),
         )
         self.commit.events.append((event.run or "", _encode_event(event)))
+        self._steps.append((kind, event.state or ""))
 
     def admit(self, refusal: Refusal) -> bool:
         """Whether this refusal may take room in the store. One that is part of a flood is only counted."""
@@ -127,7 +133,10 @@ class Txn:
         commit, service = self.commit, self.service
         if commit.put or commit.events or commit.index or self._counts:
             commit.counts = list(self._counts.values())
+            commit.expect.setdefault(RING.prefix, self._ring_version)
             await service.store.commit(commit)
+            for step in self._steps:
+                service.steps[step] += 1
             for name, known in self._to_remember.items():
                 service.guesses.keep(name, known)
             for document_id in self._documents:
@@ -152,7 +161,7 @@ class Txn:
 
     async def _begin_again(self) -> None:
         names = list(self.commit.expect)
-        values = await asyncio.gather(*map(self.service.store.read, names))
+        *values, _ = await asyncio.gather(*map(self.service.store.read, names), follow_ring(self.service))
         self._fetched = dict(zip(names, values, strict=True))
         self._begin()
 

@@ -7,7 +7,8 @@ local call, prefix, UNIT, VERSION_BYTES = redis.call, ARGV[1], 1e15, 25
 local clock = call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 local info = call('INFO', 'server', 'replication')
-local epoch = redis.sha1hex(info:match('run_id:(%x+)') .. info:match('master_replid:(%x+)')):sub(1, 16)
+local history = info:match('run_id:(%x+)') .. info:match('master_replid:(%x+)')
+local epoch = redis.sha1hex(history .. (call('GET', prefix .. 'restored') or '')):sub(1, 16)
 
 local versions, counters, records, indexes, events, wake, results = {}, {}, {}, {}, {}, {}, {}
 
@@ -64,8 +65,9 @@ local function set(key, value, expires_at)
   if expires_at > 0 then call('SET', key, value, 'PXAT', expires_at) else call('SET', key, value) end
 end
 
+local steps = {}
 if #events > 0 then
-  local seq, steps = call('INCRBY', prefix .. 'seq', #events) - #events, {}
+  local seq = call('INCRBY', prefix .. 'seq', #events) - #events
   for _, event in ipairs(events) do
     local run, step = event[1], 0
     seq = seq + 1
@@ -92,6 +94,11 @@ for name, counter in pairs(counters) do
   if counter.expires_at then
     set(prefix .. 'c:' .. name, string.format('%.0f %.0f', counter.whole, counter.part), counter.expires_at)
   end
+end
+local backup_lease = call('PTTL', prefix .. 'backup')
+if backup_lease > 0 then  -- see redis_transfer.py
+  call('RPUSH', prefix .. 'journal', cmsgpack.pack({records, counters, indexes, steps}))
+  call('PEXPIRE', prefix .. 'journal', backup_lease)
 end
 if #wake > 0 then call('PUBLISH', prefix .. 'wake', table.concat(wake, '\n')) end
 

@@ -64,6 +64,7 @@ class Commit:
     index: list[tuple[str, str, bool]] = field(default_factory=list)  # index, entry, whether it is present
     events: list[tuple[str, bytes]] = field(default_factory=list)  # run id or "", body
     wake: list[str] = field(default_factory=list)
+    size: int = 0  # roughly, in bytes, so that batches stay small
 
 
 def version(value: bytes | None) -> bytes:
@@ -107,7 +108,7 @@ class Store(ABC):
 
     async def commit(self, commit: Commit) -> None:
         try:
-            failure = await self._commits.submit(commit)
+            failure = await self._commits.submit(commit, commit.size)
         except Unavailable:
             # Versions never repeat, so finding one of ours proves that the whole commit went in.
             name = next((name for name, (value, _) in commit.put.items() if value), None)

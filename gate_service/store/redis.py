@@ -76,6 +76,8 @@ class RedisStore(Store):
         found = await self.ask(self.redis.get(f"{PREFIX}format"))
         if found is None:
             await self.ask(self.redis.set(f"{PREFIX}format", FORMAT, nx=True))
+        elif found == b"restoring":
+            raise StoreError("A restore or move into this Redis has not finished. Let it, or run it again.")
         elif found != b"%d" % FORMAT:
             raise StoreError("This Redis holds data of a newer release of Gate. Upgrade Gate.")
         await self.ask(self._hear_time())
