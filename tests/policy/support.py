@@ -5,7 +5,7 @@ from hypothesis import settings
 
 from gate_service.core.policy import PolicyError, judge, parse_policy
 
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=300)
+seeded = settings(max_examples=300)
 
 SAMPLE = """\
 approvers:

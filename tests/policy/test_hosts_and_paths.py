@@ -62,9 +62,9 @@ def test_a_url_that_parsers_could_read_differently_is_refused(url):
 @pytest.mark.parametrize(
     "address",
     [
-        "127.0.0.1", "0.0.0.0", "10.0.0.1", "172.16.0.1", "192.168.1.1", "169.254.0.1", "100.64.0.1", "224.0.0.1",
-        "255.255.255.255", "192.0.0.100", "::", "::1", "fe80::1", "fc00::1", "fec0::1", "ff0e::1", "::ffff:10.0.0.1",
-        "::10.0.0.1", "64:ff9b::10.0.0.1", "2002:a00:1::",
+        "127.0.0.1", "0.0.0.0", "10.0.0.1", "172.16.0.1", "192.168.1.1", "169.254.0.1", "100.64.0.1",
+        "224.0.0.1", "255.255.255.255", "192.0.0.100", "::", "::1", "fe80::1", "fc00::1", "fec0::1",
+        "ff0e::1", "::ffff:10.0.0.1", "::10.0.0.1", "64:ff9b::10.0.0.1", "2002:a00:1::",
     ],
 )  # fmt: skip
 def test_addresses_that_are_not_public(address):
@@ -124,9 +124,9 @@ def test_paths_inside_a_root(path):
 @pytest.mark.parametrize(
     "path",
     [
-        "data", "~/x", "", "//data/x", "/data/../etc", "/data/link/../x", "/data/..", "/data/.. /x", "/data/..;/x",
-        "/data/%2e%2e/x", "/data/a%252Fb", "/data/..\\x", "/data/x\0", "/data/x\n", "/data/\u2025/x",
-        "/data/a\uff0fb", "/data/" + "a" * 5000, None,
+        "data", "~/x", "", "//data/x", "/data/../etc", "/data/link/../x", "/data/..", "/data/.. /x",
+        "/data/..;/x", "/data/%2e%2e/x", "/data/a%252Fb", "/data/..\\x", "/data/x\0", "/data/x\n",
+        "/data/\u2025/x", "/data/a\uff0fb", "/data/" + "a" * 5000, None,
     ],
 )  # fmt: skip
 def test_a_path_that_could_be_read_two_ways_is_refused(path):

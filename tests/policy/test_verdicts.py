@@ -184,6 +184,7 @@ def test_only_undecidable_passes_through_the_evaluator(error):
         )
 
     if error is Undecidable:
-        pytest.raises(Undecidable, run)
+        with pytest.raises(Undecidable):
+            run()
     else:
         assert run().effect == "deny"

@@ -27,6 +27,18 @@ def parse_policy(source: bytes, env: Mapping[str, str] | None) -> Policy:
     return policy
 
 
+def warnings_about(policy: Policy) -> Iterator[str]:
+    """What is valid but has no effect."""
+    for name, role in policy.roles.items():
+        tools = [tool for tool in policy.tools.entries.values() if name in tool.roles]
+        spent = {CALLS, *(counter for tool in tools for counter in tool.spend)}
+        for counter in sorted({*role.budget.limits, *role.budget.daily} - spent):
+            yield f"The role {name} has a limit on `{counter}`, which none of its tools spends."
+        for kind in "read_paths", "write_paths":
+            if getattr(role.budget, kind) and not any(getattr(tool.reach, kind) for tool in tools):
+                yield f"The role {name} has {kind}, but none of its tools names an argument in reach.{kind}."
+
+
 def _lines(tool: Node) -> dict[str, int]:
     lines = {str(field): node.line for field, node in tool.children.items()}
     rules = tool.children["rules"].children if "rules" in tool.children else {}

@@ -12,6 +12,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    GetJsonSchemaHandler,
     StrictBool,
     ValidationInfo,
     WithJsonSchema,
@@ -86,6 +87,11 @@ def _check_spending(text: str) -> None:
         raise ValueError("Give an argument's dotted path, such as order.total, or a fixed amount.")
 
 
+class _OrNull:
+    def __get_pydantic_json_schema__(self, schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        return {"anyOf": [handler(schema), {"type": "null"}]}
+
+
 Name = Annotated[str, _matching(_NAME, "A name has up to 128 letters, digits and _ . @ + - characters.")]
 Who = Annotated[str, _matching(rf"\$user|{_NAME}", "Give one approver, one group or $user.")]
 Identity = Annotated[
@@ -105,7 +111,7 @@ Root = Annotated[str, _checked(parse_root)]
 NotifyUrl = Annotated[str, _secret(r"\w+://.*", "Give an Apprise URL, such as ntfy://HOST/TOPIC.")]
 Some = Annotated[tuple[T, ...], Field(min_length=1)]
 # `guest:` with nothing after it says the same as `guest: {}`.
-OrEmpty = Annotated[T, BeforeValidator(lambda value: {} if value is None else value)]
+OrEmpty = Annotated[T, BeforeValidator(lambda value: {} if value is None else value), _OrNull()]
 
 
 class Section(BaseModel):
@@ -127,7 +133,9 @@ def _optional(description: str, **options: Any) -> Any:
 class Approver(Section):
     groups: tuple[Name, ...] = ()
     notify: tuple[NotifyUrl, ...] = Field((), exclude=True, repr=False, description="Private Apprise URLs.")
-    identities: tuple[Identity, ...] = Field((), description="E-mails and user ids of this same person.")
+    identities: tuple[Annotated[Identity, WithJsonSchema({"type": ["string", "number"]})], ...] = Field(
+        (), description="E-mails and user ids of this same person."
+    )
 
 
 class Channel(Section):

@@ -1,0 +1,87 @@
+"""`gate budget`"""
+
+from typing import BinaryIO
+
+import click
+
+from gate_service.cli.policy_files import (
+    BadInput,
+    json_option,
+    load_policy,
+    policy_option,
+    print_fields,
+    print_json,
+)
+from gate_service.cli.tables import print_table, printable
+from gate_service.core.policy.bounds import KINDS
+from gate_service.core.policy.comparison import compare
+from gate_service.core.policy.mistakes import suggest
+from gate_service.core.policy.policy import Tool
+
+
+@click.group()
+def budget() -> None:
+    """Show and compare what roles can reach. None of this needs the service."""
+
+
+@budget.command()
+@click.argument("role")
+@policy_option
+@json_option
+def show(role: str, policy_file: BinaryIO, as_json: bool) -> None:
+    """Print all that a run in ROLE can reach and spend."""
+    policy = load_policy(policy_file)
+    if (found := policy.budget(role)) is None:
+        raise BadInput(printable(f"Unknown role `{role}`.{suggest(role, policy.roles)}"))
+    document = found.document
+    if as_json:
+        print_json(document)
+        return
+    print_fields(
+        {
+            "role": role,
+            "ttl": document["ttl"] or "not set",
+            **{kind: document[kind] or "none" for kind in KINDS},
+            "limits": document["limits"] or "none",
+            "daily": document["daily"] or "none",
+            "withheld": [name for name, needs in found.needs.entries.items() if needs is None],
+        }
+    )
+    click.echo()
+    tools = [policy.tools.entries[name] for name in found.tools]
+    print_table(("tool", "risk", "verdicts", "checks", "spends", "also reaches"), map(_row, tools))
+
+
+def _row(tool: Tool) -> list[str]:
+    verdicts = dict.fromkeys(["allow" if tool.risk == "read" else "ask", *(rule.then for rule in tool.rules)])
+    checks = ["schema"] * bool(tool.schema) + [
+        f"{kind}: {' '.join(names)}" for kind, names in tool.reach if names
+    ]
+    return [
+        tool.pattern,
+        tool.risk + (", untrusted" if tool.untrusted else ""),
+        ", ".join(verdicts),
+        "; ".join(checks),
+        ", ".join(tool.spend),
+        "; ".join(f"{kind}: {' '.join(texts)}" for kind, texts in tool.needs.lists.items()),
+    ]
+
+
+@budget.command()
+@click.argument("old", type=click.File("rb"))
+@click.argument("new", type=click.File("rb"))
+@json_option
+def diff(old: BinaryIO, new: BinaryIO, as_json: bool) -> None:
+    """Compare two policy files, and exit 1 if anything widened. One of them may be - for standard input."""
+    changes = compare(load_policy(old), load_policy(new))
+    widened = any(change.widened for change in changes)
+    if as_json:
+        print_json({"widened": widened, "changes": [change._asdict() for change in changes]})
+    else:
+        for wider, where, what in changes:
+            click.secho("wider    " if wider else "narrower ", fg="red" if wider else "green", nl=False)
+            click.echo(printable(f"{where}: {what}"))
+        if not widened:
+            click.echo("Nothing widened.")
+    if widened:
+        raise SystemExit(1)

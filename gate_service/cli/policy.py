@@ -1,0 +1,167 @@
+"""`gate policy`"""
+
+import os
+import sys
+from typing import BinaryIO
+
+import click
+import msgspec
+
+from gate_service.cli.policy_files import (
+    BadInput,
+    default_policy,
+    json_option,
+    load_policy,
+    located,
+    policy_option,
+    print_fields,
+    print_json,
+    read,
+    source_of,
+)
+from gate_service.cli.tables import printable
+from gate_service.core.arguments import parse_json
+from gate_service.core.policy import USER, Approval, Policy, PolicyError, format_duration, parse_policy
+from gate_service.core.policy.cases import Situation, run_cases, verdict_in_new_run
+from gate_service.core.policy.parsing import warnings_about
+from gate_service.core.policy.syntax import PolicyFile
+from gate_service.core.refusals import Refusal
+
+_COLOURS = {"allow": "green", "ask": "yellow", "deny": "red"}
+
+
+@click.group()
+def policy() -> None:
+    """Check, explain, test and draft a policy. None of this needs the service."""
+
+
+@policy.command()
+@click.argument("file", type=click.File("rb"), default=default_policy)
+@click.option("--env", is_flag=True, help="Also expand and check each ${VAR}, as the service will.")
+@json_option
+def check(file: BinaryIO, env: bool, as_json: bool) -> None:
+    """Name each error with its line, and exit 1 if there is any. FILE is the service's policy by default."""
+    try:
+        checked = parse_policy(source_of(file), os.environ if env else None)
+    except PolicyError as error:
+        if as_json:
+            print_json({"valid": False, "errors": [mistake._asdict() for mistake in error.mistakes]})
+        else:
+            click.echo(located(file, error), err=True)
+        raise SystemExit(1) from None
+    warnings = list(warnings_about(checked))
+    if as_json:
+        print_json({"valid": True, "errors": [], "warnings": warnings, "version": checked.version})
+        return
+    for warning in warnings:
+        click.echo(f"Warning: {warning}", err=True)
+    counts = f"roles: {len(checked.roles)}, tools: {len(checked.tools.entries)}"
+    click.echo(f"The policy is valid ({counts}). Its version is {checked.version}.")
+
+
+@policy.command()
+def schema() -> None:
+    """Print the JSON Schema of gate.yaml, for editors."""
+    print_json({"$schema": "https://json-schema.org/draft/2020-12/schema", **PolicyFile.model_json_schema()})
+
+
+@policy.command()
+@click.argument("tool")
+@click.argument("args", default="{}")
+@click.option("--role", help="Needed if the policy has several.")
+@click.option("--user", help="The user whom the run is for.")
+@click.option("--agent", default="agent", help="The agent's name, for rules that read it.")
+@click.option("--tainted", is_flag=True, help="The run has used an untrusted tool.")
+@policy_option
+@json_option
+def explain(
+    tool: str,
+    args: str,
+    role: str | None,
+    user: str | None,
+    agent: str,
+    tainted: bool,
+    policy_file: BinaryIO,
+    as_json: bool,
+) -> None:
+    """Say what would happen to a call in a new run, and by which line.
+
+    ARGS is a JSON object, or - to read one from standard input.
+    """
+    loaded = load_policy(policy_file)
+    try:
+        values = parse_json(sys.stdin.buffer.read() if args == "-" else os.fsencode(args))
+        situation = Situation.model_construct(
+            tool=tool, args=values, role=role, agent=agent, user=user, tainted=tainted
+        )
+        verdict = verdict_in_new_run(loaded, situation)
+    except Refusal as refusal:
+        raise BadInput(refusal.detail.replace("The body", "ARGS")) from None
+    except ValueError as error:
+        raise BadInput(printable(error)) from None
+    if as_json:
+        approval = msgspec.structs.asdict(verdict.approval) if verdict.effect == "ask" else None
+        fields = {"approval": approval, "allowance": verdict.allowance.model_dump()}
+        print_json(msgspec.structs.asdict(verdict) | fields)
+        return
+    click.secho(verdict.effect, fg=_COLOURS[verdict.effect], bold=True, nl=False)
+    click.echo(f": {printable(verdict.detail)}")
+    print_fields(
+        {
+            "cause": verdict.cause,
+            "by": verdict.rule + (f", line {verdict.line}" if verdict.line else ""),
+            "approval": verdict.effect == "ask" and _describe(loaded, verdict.approval, user),
+            "destinations": verdict.destinations,
+            "reads": verdict.reads,
+            "writes": verdict.writes,
+            "scopes": verdict.scopes,
+            "spends": verdict.effect != "deny" and verdict.spend,
+            "logs": list(verdict.clear),
+        }
+    )
+
+
+def _describe(loaded: Policy, approval: Approval, user: str | None) -> list[str]:
+    people = sorted(loaded.deciders(approval, user=user, escalated=False))
+    asked = ", ".join(approval.by) or "any approver"
+    names = f" ({', '.join(people)})" if people and {*people, USER} != {*approval.by, USER} else ""
+    parts = [f"{approval.quorum} of {asked}{names}", f"within {format_duration(approval.within)}"]
+    if approval.verify:
+        parts.append("with a passkey")
+    if approval.escalate_after:
+        parts.append(
+            f"after {format_duration(approval.escalate_after)} also {', '.join(approval.escalate_to)}"
+        )
+    return parts
+
+
+@policy.command()
+@click.argument("cases", type=click.File("rb"))
+@policy_option
+@json_option
+def test(cases: BinaryIO, policy_file: BinaryIO, as_json: bool) -> None:
+    """Judge the calls in the YAML file CASES, and exit 1 if a verdict is not the expected one."""
+    loaded = load_policy(policy_file)
+    results = read(cases, lambda source: run_cases(loaded, source))
+    failed = [result for result in results if result.failures]
+    if as_json:
+        print_json(
+            [
+                {
+                    "line": line,
+                    "name": name,
+                    "effect": verdict.effect,
+                    "rule": verdict.rule,
+                    "failures": failures,
+                }
+                for line, name, verdict, failures in results
+            ]
+        )
+    else:
+        for line, name, verdict, failures in failed:
+            click.echo(printable(f"{cases.name}:{line}: {name}: {'; '.join(failures)}"))
+            place = verdict.rule + (f", line {verdict.line}" if verdict.line else "")
+            click.echo(printable(f"  {place}: {verdict.detail}"))
+        click.echo(f"{len(results) - len(failed)} passed, {len(failed)} failed")
+    if failed:
+        raise SystemExit(1)

@@ -1,0 +1,70 @@
+"""What the commands that read a policy offline share. They exit 2 on bad input, and keep 1 for a finding."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+
+import click
+import msgspec
+
+from gate_service.cli.operator import plain_errors
+from gate_service.cli.tables import printable
+from gate_service.core.policy import Policy, PolicyError, parse_policy
+from gate_service.core.policy.source import MAX_BYTES
+from gate_service.settings import Settings
+
+T = TypeVar("T")
+
+
+class BadInput(click.ClickException):
+    exit_code = 2
+
+
+def default_policy() -> Path:
+    with plain_errors():
+        return Settings().policy_file
+
+
+policy_option = click.option(
+    "--policy",
+    "policy_file",
+    type=click.File("rb"),
+    default=default_policy,
+    help="Default: GATE_POLICY, else gate.yaml in GATE_HOME.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def source_of(file: BinaryIO) -> bytes:
+    return file.read(MAX_BYTES + 1)
+
+
+def located(file: BinaryIO, error: PolicyError) -> str:
+    """In the form that editors and CI logs link to the line."""
+    name = getattr(file, "name", "-")
+    return "\n".join(printable(f"{name}:{str(each).removeprefix('line ')}") for each in error.mistakes)
+
+
+def read(file: BinaryIO, parse: Callable[[bytes], T]) -> T:
+    try:
+        return parse(source_of(file))
+    except PolicyError as error:
+        raise BadInput(f"The file has errors.\n{located(file, error)}") from None
+
+
+def load_policy(file: BinaryIO) -> Policy:
+    return read(file, lambda source: parse_policy(source, None))
+
+
+def print_json(value: object) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(value)))
+
+
+def print_fields(fields: dict[str, object]) -> None:
+    """Leaves out what is empty."""
+    for label, value in fields.items():
+        if isinstance(value, dict):
+            value = [f"{name} {amount}" for name, amount in value.items()]
+        if value:
+            text = ", ".join(value) if isinstance(value, list | tuple) else value
+            click.echo(f"{label:13}{printable(text)}")

@@ -1,0 +1,66 @@
+"""`gate proxy`"""
+
+import asyncio
+import logging
+import signal
+import socket
+import sys
+from contextlib import suppress
+
+import click
+
+from gate_service.actions.egress import DEFAULT_PROXY_PORT, EgressSettings
+from gate_service.actions.startup import open_service
+from gate_service.cli.app import working
+from gate_service.cli.operator import plain_errors
+from gate_service.cli.serve import host_option, listen
+from gate_service.proxy.server import CONNECTIONS_PER_AGENT, Proxy
+from gate_service.settings import Settings
+from gate_service.workers.floods import count_floods
+from gate_service.workers.reload import reload_policy
+
+
+@click.command()
+@host_option
+@click.option("--port", default=DEFAULT_PROXY_PORT, show_default=True, type=click.IntRange(0, 65535))
+@click.option(
+    "--connections",
+    default=CONNECTIONS_PER_AGENT,
+    show_default=True,
+    type=click.IntRange(1),
+    help="How many one agent may have open.",
+)
+def proxy(host: str, port: int, connections: int) -> None:
+    """Run the egress proxy, on the same store, keys and policy as the service.
+
+    The service hands out its address from GATE_PROXY_URL.
+    """
+    logging.basicConfig(format="%(levelname)s %(message)s")
+    with plain_errors():
+        EgressSettings()
+        work = _serve(Settings(), listen(host, port), connections)
+        if sys.platform == "win32":
+            asyncio.run(work)
+        else:
+            import resource
+
+            import uvloop
+
+            with suppress(ValueError):  # each connection takes two descriptors, and 1,024 is a common limit
+                resource.setrlimit(
+                    resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2
+                )
+            uvloop.run(work)
+
+
+async def _serve(settings: Settings, listener: socket.socket, connections: int) -> None:
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
+    async with (
+        open_service(settings) as service,
+        working(service, (reload_policy, count_floods)),
+        Proxy(service, connections).serving(listener),
+    ):
+        click.echo("Gate's egress proxy is on {}:{}".format(*listener.getsockname()), err=True)
+        await stop.wait()
