@@ -1,0 +1,35 @@
+import pytest
+
+from gate_client import InvalidToken
+from tests.harness import ok, refusal
+
+
+@pytest.mark.parametrize(
+    ("approved", "other"),
+    [
+        ({"id": 9007199254740993}, {"id": 9007199254740992}),
+        ({"id": True}, {"id": 1}),
+        ({"id": {"to": ["a"]}}, {"id": {"to": ["a", "b"]}}),
+        ({"to": "a"}, {"to": "a", "id": None}),
+        ({"to": "a", "id": 1}, {"to": "a"}),
+    ],
+)
+def test_other_arguments_are_named_and_leave_the_approval_for_the_right_ones(
+    site, run_refund, ran, approved, other
+):
+    call = site.propose(args=approved)
+    assert ok(site.approver.get(f"/v1/calls/{call['id']}"))["args"] == approved
+    site.decide(call)
+    with pytest.raises(InvalidToken) as refused:
+        run_refund(site, call, **other)
+    assert (refused.value.code, list(refused.value.arguments), ran) == ("wrong_args", ["id"], [])
+    run_refund(site, call, **approved)
+    assert ran == [approved]
+
+
+def test_another_spelling_of_the_same_number_runs(site):
+    assert ok(site.redeem(site.approved(args={"qty": 8.0, "a": 1}), {"a": 1, "qty": 8}))["approved_by"]
+
+
+def test_a_token_is_bound_to_its_tool(site):
+    assert refusal(site.redeem(site.approved() | {"tool": "send_mail"})) == "wrong_tool"

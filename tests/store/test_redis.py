@@ -1,0 +1,53 @@
+import pytest
+
+from gate_service.store.contract import Commit, StoreError, Unavailable
+from gate_service.store.redis import RedisStore
+from tests.harness import RedisServer
+
+
+@pytest.mark.parametrize(
+    ("options", "fix"),
+    [
+        (("--appendfsync", "everysec"), "CONFIG SET appendfsync always"),
+        (("--appendonly", "no"), "CONFIG SET appendonly yes"),
+        (("--maxmemory-policy", "allkeys-lru"), "CONFIG SET maxmemory-policy noeviction"),
+        (("--rename-command", "CONFIG", ""), "GATE_REDIS_MANAGED=true"),
+    ],
+)
+async def test_a_redis_that_can_lose_data_is_refused_with_the_fix(tmp_path, options, fix):
+    with RedisServer(tmp_path, *options) as server:
+        db = RedisStore(server.url)
+        with pytest.raises(StoreError, match=fix):
+            await db.open()
+        await db.close()
+
+
+async def test_a_managed_redis_is_taken_at_its_operators_word(tmp_path):
+    with RedisServer(tmp_path, "--appendonly", "no", "--rename-command", "CONFIG", "") as server:
+        db = RedisStore(server.url, managed=True)
+        await db.open()
+        assert db.epoch
+        await db.close()
+
+
+async def test_a_full_redis_takes_no_part_of_a_commit_but_can_be_archived(tmp_path):
+    with RedisServer(tmp_path) as server:
+        db = RedisStore(server.url)
+        await db.open()
+        await db.commit(Commit(db.epoch, events=[("run", b"old")]))
+        server.client.config_set("maxmemory", 1)
+        with pytest.raises(Unavailable):
+            await db.commit(Commit(db.epoch, put={"a": (b"x" * 40, 0)}, events=[("run", b"new")]))
+        assert (await db.read("a"), await db.last_seq()) == (None, 1)
+        await db.drop_events(1, ["run"])
+        assert await db.events() == []
+        await db.close()
+
+
+async def test_data_of_a_newer_release_is_left_alone(tmp_path):
+    with RedisServer(tmp_path) as server:
+        server.client.set("gate:format", 2)
+        db = RedisStore(server.url)
+        with pytest.raises(StoreError, match="newer release"):
+            await db.open()
+        await db.close()
