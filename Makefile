@@ -1,0 +1,40 @@
+# Each target does all of its own set-up, under .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: demo test lint bench chaos openapi programs
+
+demo: .venv/.server
+	@$(BIN)/gate demo
+
+test: .venv/.dev programs
+	$(BIN)/pytest --numprocesses auto --dist loadfile $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.dev programs
+	$(BIN)/python -m benchmarks.$(or $(NAME),cycles) $(ARGS)
+
+chaos: .venv/.dev programs
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+openapi: .venv/.server
+	$(BIN)/python -m gate_service.cli.openapi > openapi.yaml
+
+programs:
+	@scripts/install-programs redis-server chromium nginx node curl git
+
+.venv/.created:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Gate needs Python 3.11 or newer. Try: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/install-programs python3-venv
+	$(PYTHON) -m venv .venv
+	@touch $@
+
+.venv/.server .venv/.dev: .venv/.%: .venv/.created pyproject.toml constraints.txt
+	$(PIP) --editable ".[$*]"
+	@touch $@
