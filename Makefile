@@ -17,7 +17,7 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.dev programs
+bench: .venv/.bench programs
 	$(BIN)/python -m benchmarks.$(or $(NAME),cycles) $(ARGS)
 
 chaos: .venv/.dev programs
@@ -35,6 +35,6 @@ programs:
 	$(PYTHON) -m venv .venv
 	@touch $@
 
-.venv/.server .venv/.dev: .venv/.%: .venv/.created pyproject.toml constraints.txt
+.venv/.server .venv/.dev .venv/.bench: .venv/.%: .venv/.created pyproject.toml constraints.txt
 	$(PIP) --editable ".[$*]"
 	@touch $@

@@ -9,7 +9,7 @@ from typing import Literal
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-Purpose = Literal["token", "link", "session", "seal", "checkpoint", "egress"]
+Purpose = Literal["token", "link", "session", "seal", "egress"]
 
 _KEY = re.compile(r"gk1_([A-Za-z0-9_-]{43})")  # gk1 is the format's version
 

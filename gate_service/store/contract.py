@@ -159,5 +159,11 @@ class Store(ABC):
     async def last_seq(self) -> int: ...
 
     @abstractmethod
-    async def drop_events(self, through: int, runs: Sequence[str]) -> None:
-        """Free archived events and their entries in these runs' indexes. It works on a full store too."""
+    async def drop_events(
+        self, through: int, indexes: Sequence[str], records: Sequence[str], witness: tuple[str, bytes]
+    ) -> None:
+        """Free archived events, their entries in these indexes, and these records.
+
+        After a failover the same numbers may name other events, so this raises Conflict and frees nothing
+        unless the record that `witness` names still has that version. It works on a full store too.
+        """

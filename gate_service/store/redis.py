@@ -25,7 +25,6 @@ from gate_service.store.contract import (
     StoreError,
     Unavailable,
     event_entry,
-    run_index,
 )
 
 T = TypeVar("T")
@@ -33,6 +32,13 @@ T = TypeVar("T")
 PREFIX = "gate:"
 TIMEOUT = 5.0
 _DURABLE = {"appendonly": "yes", "appendfsync": "always", "no-appendfsync-on-rewrite": "no"}
+_DROP = """#!lua flags=allow-oom
+if redis.call('GETRANGE', KEYS[1], 0, 24) ~= ARGV[1] then return 0 end
+redis.call('XTRIM', KEYS[2], 'MINID', ARGV[2])
+for i = 3, ARGV[4] do redis.call('DEL', KEYS[i]) end
+for i = ARGV[4] + 1, #KEYS do redis.call('ZREMRANGEBYLEX', KEYS[i], '-', ARGV[3]) end
+return 1
+"""
 
 
 def connect(url: str) -> "Redis":
@@ -191,12 +197,15 @@ class RedisStore(Store):
     async def last_seq(self) -> int:
         return int(await self.ask(self.redis.get(f"{PREFIX}seq")) or 0)
 
-    async def drop_events(self, through: int, runs: Sequence[str]) -> None:
-        pipeline = self.redis.pipeline(transaction=False)  # a full Redis refuses MULTI's queue
-        for run in runs:
-            pipeline.zremrangebylex(f"{PREFIX}i:{run_index(run)}", "-", f"[{event_entry(through)}")
-        pipeline.xtrim(f"{PREFIX}events", minid=through + 1, approximate=False)
-        await self.ask(pipeline.execute())
+    async def drop_events(
+        self, through: int, indexes: Sequence[str], records: Sequence[str], witness: tuple[str, bytes]
+    ) -> None:
+        name, expected = witness
+        keys = [f"{PREFIX}r:{name}", f"{PREFIX}events", *(f"{PREFIX}r:{record}" for record in records)]
+        trimmed = [f"{PREFIX}i:{index}" for index in indexes]
+        values = expected, through + 1, f"[{event_entry(through)}", len(keys)
+        if not await self.ask(self.redis.eval(_DROP, len(keys) + len(trimmed), *keys, *trimmed, *values)):
+            raise Conflict
 
 
 def _flatten(commit: Commit) -> tuple[Any, ...]:

@@ -186,9 +186,15 @@ class SqliteStore(Store):
     async def last_seq(self) -> int:
         return int(self.query("SELECT seq FROM meta")[0][0])
 
-    async def drop_events(self, through: int, runs: Sequence[str]) -> None:
+    async def drop_events(
+        self, through: int, indexes: Sequence[str], records: Sequence[str], witness: tuple[str, bytes]
+    ) -> None:
         async with self.writing() as db:
-            bounds = [(run_index(run), event_entry(through)) for run in runs]
+            found = db.execute("SELECT value FROM records WHERE name = ?", witness[:1]).fetchone()
+            if version(found and found[0]) != witness[1]:
+                raise Conflict
+            db.executemany("DELETE FROM records WHERE name = ?", [(name,) for name in records])
+            bounds = [(index, event_entry(through)) for index in indexes]
             db.executemany("DELETE FROM entries WHERE name = ? AND entry <= ?", bounds)
             db.execute("DELETE FROM events WHERE seq <= ?", (through,))
 

@@ -154,7 +154,7 @@ async def test_an_index_is_sorted_and_paged(db):
 async def test_events_are_numbered_in_the_log_and_in_their_run_across_archiving(db):
     await db.commit(Commit(db.epoch, events=[("a", b"1"), ("", b"2"), ("b", b"3"), ("a", b"4")]))
     assert await db.events(after=1, limit=2) == [(2, 0, b"2"), (3, 1, b"3")]
-    await db.drop_events(4, ["a", "b"])
+    await db.drop_events(4, [run_index("a"), run_index("b")], [], ("none", ABSENT))
     await db.commit(Commit(db.epoch, events=[("a", b"5")]))
     assert await db.events() == await db.events_at([4, 5]) == [(5, 3, b"5")]
     assert await db.scan(run_index("a")) == [event_entry(5)]

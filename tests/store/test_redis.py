@@ -1,6 +1,6 @@
 import pytest
 
-from gate_service.store.contract import Commit, StoreError, Unavailable
+from gate_service.store.contract import ABSENT, Commit, StoreError, Unavailable, run_index
 from gate_service.store.redis import RedisStore
 from tests.harness import RedisServer
 
@@ -39,7 +39,7 @@ async def test_a_full_redis_takes_no_part_of_a_commit_but_can_be_archived(tmp_pa
         with pytest.raises(Unavailable):
             await db.commit(Commit(db.epoch, put={"a": (b"x" * 40, 0)}, events=[("run", b"new")]))
         assert (await db.read("a"), await db.last_seq()) == (None, 1)
-        await db.drop_events(1, ["run"])
+        await db.drop_events(1, [run_index("run")], [], ("none", ABSENT))
         assert await db.events() == []
         await db.close()
 
