@@ -1,6 +1,9 @@
 """The outbox. A call's own commit leaves one index entry; a worker turns it into the call's ledger."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TypeVar
 
 from gate_client.models import Delivery
 from gate_service.actions.indexes import stamp, unstamp
@@ -12,6 +15,11 @@ from gate_service.core import notices
 from gate_service.core.calls import CallRecord
 from gate_service.core.notices import EVENTS, Ledger, Notice
 from gate_service.core.routes import is_webhook, route_label, routes_of
+from gate_service.core.sealing import SealError
+
+T = TypeVar("T")
+
+log = logging.getLogger("gate.notices")
 
 OUTBOX = "outbox"  # calls to look at, as `TIME_CALL` or `TIME_CALL.STATE`; also the worker's topic
 QUEUE = "outbox/queue"  # what each route is owed, as `ROUTE TIME_CALL`
@@ -37,9 +45,10 @@ def forget(txn: Txn, call_id: str) -> None:
 
 
 async def deliveries(service: Service, call: CallRecord) -> tuple[Delivery, ...]:
-    if not call.asked_at and not service.policy.webhooks:
-        return ()
-    ledger = await service.load(LEDGERS, call.id) if routes_of(service.policy).by_key else None
+    ledger = None
+    if service.policy.webhooks or (call.asked_at and routes_of(service.policy).people):
+        with suppress(SealError):  # the call itself is still good
+            ledger = await service.load(LEDGERS, call.id)
     return tuple(map(_delivery, ledger.notices)) if ledger else ()
 
 
@@ -58,23 +67,27 @@ def call_of(entry: str) -> str:
     return unstamp(entry.rpartition(" ")[2]).partition(".")[0]
 
 
-async def fan_out(txn: Txn, call_id: str, entries: Iterable[str] = ()) -> None:
+async def fan_out(txn: Txn, call_id: str, entries: Sequence[str] = ()) -> None:
     """Bring a call's ledger up to date, and take these entries out of the outbox."""
     txn.stop_guessing()
-    call, old = await txn.get(CALLS, call_id), await txn.get(LEDGERS, call_id) or Ledger()
+    call, old = await _get(txn, CALLS, call_id), await _get(txn, LEDGERS, call_id) or Ledger()
     txn.commit.index += [(OUTBOX, entry, False) for entry in entries]
     if not isinstance(call, CallRecord):
+        txn.commit.index += [(*entry, False) for entry in _entries(call_id, old)]
+        txn.put(LEDGERS, call_id, None)
         return
     routes, new = routes_of(txn.policy), old
     for entry in entries:
         if state := entry.partition(".")[2]:
             subscribed = routes.subscribed(EVENTS.get(state), call.agent)
             new = notices.report(new, subscribed, state, int(entry.partition("_")[0]))
-    _save(txn, call_id, old, notices.plan(new, call, routes, txn.now))
+    _save(txn, call_id, old, new := notices.plan(new, call, routes, txn.now))
+    if (timer := stamp(new.timer, call_id)) in entries:  # taken early, as the store's clock was corrected
+        txn.index(OUTBOX, timer)
 
 
 async def settle(txn: Txn, call_id: str, tried: Notice, sent: bool) -> None:
-    if old := await txn.get(LEDGERS, call_id):
+    if old := await _get(txn, LEDGERS, call_id):
         _save(txn, call_id, old, notices.settle(old, tried, sent=sent, now=txn.now))
 
 
@@ -82,12 +95,21 @@ async def withdraw(txn: Txn, entry: str) -> None:
     """Clear an entry of the queue that seems to be owed no longer."""
     txn.index(QUEUE, entry, False)
     await fan_out(txn, call_id := call_of(entry))
-    if (QUEUE, entry) in _entries(call_id, await txn.get(LEDGERS, call_id) or Ledger()):
+    if (QUEUE, entry) in _entries(call_id, await _get(txn, LEDGERS, call_id) or Ledger()):
         txn.index(QUEUE, entry)
 
 
 def queue_entry(call_id: str, notice: Notice) -> str:
     return f"{notice.route} {stamp(notice.due, call_id)}"
+
+
+async def _get(txn: Txn, table: Table[T], call_id: str) -> T | None:
+    """A damaged record counts as missing, so that it does not block the entries behind it."""
+    try:
+        return await txn.get(table, call_id)
+    except SealError as error:
+        log.error("Skipping %s%s. %s", table.prefix, call_id, error)
+        return None
 
 
 def _save(txn: Txn, call_id: str, old: Ledger, new: Ledger) -> None:

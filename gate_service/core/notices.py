@@ -67,13 +67,13 @@ def plan(ledger: Ledger, call: CallRecord, routes: Routes, now: int) -> Ledger:
     """Owe people what the call and the policy now call for, and nothing else."""
     if call.state != "pending" or now >= call.deadline:
         return Ledger(_withdraw(ledger.notices, set(), routes))
-    awaited = routes.awaited(call, escalated=call.escalated(now))
+    awaited = routes.awaited(call, now)
     asking, approval = (call.asked_at, call.epoch), call.approval
     told, reminded = (set(ledger.told), ledger.reminded) if ledger.asking == asking else (set(), False)
     notices = _withdraw(ledger.notices, told.intersection(awaited), routes)
 
     remind = approval.remind_after is not None and now >= call.asked_at + approval.remind_after
-    first_asked = set(routes.awaited(call, escalated=False))
+    first_asked = set(routes.awaited(call, call.asked_at))
     on_the_way = {notice.route for notice in notices if notice.due}
     new = {}
     for route in awaited:
@@ -102,7 +102,8 @@ def _withdraw(notices: Iterable[Notice], awaited: set[str], routes: Routes) -> t
 
 def settle(ledger: Ledger, tried: Notice, *, sent: bool, now: int) -> Ledger:
     """Record an attempt. The notice may have been withdrawn while it was under way."""
-    owed = any(notice.identity == tried.identity and notice.due for notice in ledger.notices)
+    notices = {notice.identity: notice for notice in ledger.notices}
+    owed = tried.identity in notices and notices[tried.identity].due
     after = replace(tried, attempts=tried.attempts + 1, tried_at=now, due=0)
     if sent:
         after = replace(after, status="sent")
@@ -110,7 +111,7 @@ def settle(ledger: Ledger, tried: Notice, *, sent: bool, now: int) -> Ledger:
         after = replace(after, status="retrying", due=due)
     else:
         after = replace(after, status="failed")
-    notices = {notice.identity: notice for notice in (*ledger.notices, after)}
+    notices[tried.identity] = after
     return replace(ledger, notices=tuple(notices.values()))
 
 

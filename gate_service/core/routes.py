@@ -38,8 +38,8 @@ def is_webhook(key: str) -> bool:
 class Routes:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
-        listed = (*policy.approvers.values(), *policy.channels.values())
-        readers = Counter(url for entry in listed for url in set(entry.notify))
+        readers = Counter(url for approver in policy.approvers.values() for url in set(approver.notify))
+        readers.update(url for channel in policy.channels.values() for url in channel.notify)
         self.people = [
             Route("approver", name, position, url, private=readers[url] == 1)
             for name, approver in policy.approvers.items()
@@ -60,10 +60,12 @@ class Routes:
             if event in webhook.events and (not webhook.agents or agent in webhook.agents)
         ]
 
-    def awaited(self, call: CallRecord, *, escalated: bool) -> tuple[str, ...]:
-        """The routes to those who may decide this pending call and have not yet."""
+    def awaited(self, call: CallRecord, now: int) -> tuple[str, ...]:
+        """The routes to those who may decide this call at that time, and have not yet."""
+        if call.state != "pending" or now >= call.deadline:
+            return ()
         user = call.user if USER in call.approval.excluded else None
-        asked = self._asked(call.approval, user, escalated)
+        asked = self._asked(call.approval, user, call.escalated(now))
         if not call.votes:
             return asked
         voted = tuple(f"approver/{self._policy.person(vote.by)}/" for vote in call.votes)

@@ -1,0 +1,89 @@
+"""Sending to programs, in the Standard Webhooks format."""
+
+import asyncio
+import base64
+import hmac
+import time
+from contextlib import suppress
+from typing import Any
+
+import httpx
+import msgspec
+
+from gate_service.actions.sending import NotSent, unlogged
+from gate_service.actions.views import moment
+from gate_service.core.calls import CallRecord
+from gate_service.core.notices import EVENTS, Notice
+from gate_service.core.routes import Route
+
+FORMAT = 1
+TIMEOUT = 15
+_KEPT_ANSWER = 64 << 10
+
+
+def event_body(kind: str, at: int, data: dict[str, Any]) -> bytes:
+    return msgspec.json.encode({"type": kind, "timestamp": moment(at), "version": FORMAT, "data": data})
+
+
+def call_event(call: CallRecord, notice: Notice, url: str) -> tuple[str, bytes]:
+    """A message's id and body. Both are the same on every attempt."""
+    names = {name: getattr(call, name) for name in ("id", "tool", "agent", "run", "role", "user")}
+    data = names | {"state": notice.kind, "url": url}
+    body = event_body(f"call.{EVENTS[notice.kind]}", notice.created_at, data)
+    return f"msg_{call.id}_{notice.kind}_{notice.created_at}", body
+
+
+def signed_headers(secret: str, message_id: str, now: int, body: bytes) -> dict[str, str]:
+    key = base64.b64decode(secret.removeprefix("whsec_") + "==")
+    signature = hmac.digest(key, f"{message_id}.{now}.".encode() + body, "sha256")
+    return {
+        "content-type": "application/json",
+        "webhook-id": message_id,
+        "webhook-timestamp": str(now),
+        "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
+    }
+
+
+class Webhooks:
+    """Each route has connections of its own, so one that hangs takes none from another."""
+
+    def __init__(self) -> None:
+        self._clients: dict[str, httpx.AsyncClient] = {}
+        self._opening = asyncio.Lock()
+
+    async def send(self, route: Route, message_id: str, body: bytes) -> None:
+        headers = signed_headers(route.secret, message_id, int(time.time()), body)
+        try:
+            with unlogged():
+                client = await self._client(route.key)
+                async with asyncio.timeout(TIMEOUT):
+                    async with client.stream("POST", route.url, content=body, headers=headers) as answer:
+                        await _discard(answer)
+        except TimeoutError:
+            raise NotSent(f"no answer in {TIMEOUT} s") from None
+        except Exception as error:
+            raise NotSent(type(error).__name__) from None
+        if not answer.is_success:
+            raise NotSent(f"HTTP {answer.status_code}")
+
+    async def close(self) -> None:
+        with unlogged():
+            for client in self._clients.values():
+                await client.aclose()
+
+    async def _client(self, key: str) -> httpx.AsyncClient:
+        async with self._opening:
+            if key not in self._clients:  # in a thread, because it loads the certificate authorities
+                self._clients[key] = await asyncio.to_thread(
+                    httpx.AsyncClient, timeout=None, headers={"user-agent": "Gate"}
+                )
+        return self._clients[key]
+
+
+async def _discard(answer: httpx.Response) -> None:
+    """Only the status counts. A short, prompt body is read so that the connection can be used again."""
+    with suppress(TimeoutError, httpx.TransportError):
+        async with asyncio.timeout(1):
+            async for _ in answer.aiter_raw():
+                if answer.num_bytes_downloaded > _KEPT_ANSWER:
+                    break

@@ -1,0 +1,67 @@
+"""`gate notify`"""
+
+import asyncio
+import secrets
+import time
+
+import click
+
+from gate_service.actions.channels import Channels
+from gate_service.actions.sending import NotSent
+from gate_service.actions.startup import read_policy
+from gate_service.actions.webhooks import Webhooks, event_body
+from gate_service.cli.operator import plain_errors
+from gate_service.cli.tables import print_table, printable
+from gate_service.core.messages import Item, Message
+from gate_service.core.routes import Route, route_label, routes_of
+from gate_service.settings import Settings
+
+
+@click.group()
+def notify() -> None:
+    """Try an approver's or a channel's notices."""
+
+
+@notify.command()
+@click.argument("name")
+def test(name: str) -> None:
+    """Send a test to each URL of the approver, channel or webhook NAME. Exits 1 if any fails."""
+    with plain_errors():
+        settings = Settings()
+        policy = read_policy(settings)
+    everyone = routes_of(policy).by_key.values()
+    routes = [r for r in everyone if r.name == (policy.person(name) if r.kind == "approver" else name)]
+    if not routes and policy.knows(name):
+        raise click.ClickException(f"{policy.person(name)} has no `notify` URL in {settings.policy_file}.")
+    if not routes:
+        names = ", ".join(sorted({route.name for route in everyone})) or "nobody"
+        raise click.ClickException(
+            f"No approver, channel or webhook is called {printable(name)}. The policy notifies {names}."
+        )
+    results = asyncio.run(_try_all(routes, f"{settings.public_url}/inbox"))
+    print_table(("to", "result"), zip((route_label(route.key) for route in routes), results, strict=True))
+    if set(results) != {"sent"}:
+        raise SystemExit(1)
+
+
+async def _try_all(routes: list[Route], inbox: str) -> list[str]:
+    channels, webhooks = Channels(), Webhooks()
+
+    async def attempt(route: Route) -> str:
+        try:
+            if route.kind == "webhook":
+                body = event_body("test", time.time_ns() // 1_000_000, {})
+                await webhooks.send(route, f"msg_{secrets.token_hex(16)}", body)
+            else:
+                item = Item(
+                    f"Notices for {route_label(route.key)} arrive here. This one needs no answer.", inbox
+                )
+                await channels.send(route, Message("Test notice from Gate", [item], inbox=inbox))
+        except NotSent as failure:
+            return f"failed: {failure}"
+        return "sent"
+
+    try:
+        return await asyncio.gather(*map(attempt, routes))
+    finally:
+        await webhooks.close()
