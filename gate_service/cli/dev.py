@@ -1,0 +1,76 @@
+"""`gate dev`"""
+
+import shlex
+from typing import NoReturn
+
+import click
+import uvicorn
+
+from gate_service.actions.calls import INBOX
+from gate_service.actions.decide import link_url
+from gate_service.actions.indexes import DEADLINES
+from gate_service.actions.keys import create_key
+from gate_service.actions.reading import full_view, scan_calls
+from gate_service.actions.service import Service
+from gate_service.actions.startup import initialise
+from gate_service.actions.transactions import transact
+from gate_service.cli.app import create_app
+from gate_service.cli.approver import show_call
+from gate_service.cli.operator import on_store, operator, plain_errors
+from gate_service.cli.serve import configure, listen, port_option
+from gate_service.core.callers import Caller
+from gate_service.core.calls import CallRecord
+from gate_service.settings import Settings
+from gate_service.workers.loop import every
+
+
+@click.command()
+@port_option
+def dev(port: int) -> None:
+    """Set up if need be, serve on loopback, and show each link in this terminal.
+
+    Whoever can read this terminal can approve, so keep it from the agent.
+    """
+    listener = listen("127.0.0.1", port)
+    with plain_errors():
+        settings = Settings()
+        initialise(settings)
+    key = on_store(
+        lambda service: transact(
+            service, operator(), create_key, "dev", "agent", tuple(service.policy.roles)
+        ),
+        with_policy=True,
+    )
+    click.echo(f"The policy is {settings.policy_file}. In your agent's terminal, run:\n")
+    click.echo(f"export GATE_URL=http://127.0.0.1:{listener.getsockname()[1]}")
+    click.echo(f"export GATE_API_KEY={shlex.quote(key)}\n")
+    click.echo("Calls that need a person will show here. Ctrl-C stops.")
+    uvicorn.Server(configure(lambda: create_app(settings, _show_links))).run([listener])
+
+
+async def _show_links(service: Service) -> NoReturn:
+    shown: set[tuple[str, str, frozenset[str]]] = set()
+
+    async def links() -> None:
+        nonlocal shown
+        waiting = set()
+        async for page in scan_calls(service, DEADLINES):
+            for call in (call for call in page if call.state == "pending"):
+                escalated = call.escalated(service.store.now())
+                people = service.policy.deciders(call.approval, user=call.user, escalated=escalated)
+                waiting.add(asking := (call.id, call.epoch, people))
+                if asking not in shown:
+                    await _show(service, call, people)
+        shown = waiting
+        await watch.sleep(5)
+
+    with service.store.waiters.watch(INBOX) as watch:
+        await every(0.1, links)
+
+
+async def _show(service: Service, call: CallRecord, people: frozenset[str]) -> None:
+    click.echo("\n" + show_call(await full_view(service, Caller("approver"), call)))
+    for name in sorted(people):
+        click.echo(f"Link for {name}: {link_url(service, call.id, name)}")
+    if not people:
+        click.echo("No listed approver is asked, so there is no link to show here.")
