@@ -1,0 +1,107 @@
+"""Claude Code's hook events: `PreToolUse` starts a call, and the event after the tool reports it."""
+
+import hashlib
+import json
+import os
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from gate_client import Gate, run_id
+
+BEFORE = "PreToolUse"
+# An event that ends a call: the status to report, and the field with the result.
+AFTER: dict[str, tuple[Literal["succeeded", "failed"], str]] = {
+    "PostToolUse": ("succeeded", "tool_response"),
+    "PostToolUseFailure": ("failed", "error"),
+}
+SHELLS = ("Bash", "PowerShell")
+SEARCHES = ("Glob", "Grep")
+KEEP_NOTES = 24 * 3600
+
+_FIELDS = {"session_id": str, "tool_use_id": str, "cwd": str, "tool_name": str, "tool_input": dict}
+
+
+class BadEvent(ValueError):
+    """Its message quotes nothing from the input."""
+
+
+@dataclass(frozen=True)
+class Event:
+    name: str
+    fields: dict[str, Any]
+
+    @classmethod
+    def parse(cls, text: bytes) -> Self:
+        try:
+            fields = json.loads(text)
+        except (ValueError, RecursionError):
+            raise BadEvent("the hook's input is not JSON") from None
+        name = fields.get("hook_event_name") if isinstance(fields, dict) else None
+        if name not in (known := (BEFORE, *AFTER)):
+            raise BadEvent(f"hook_event_name is none of {', '.join(known)}")
+        for field, kind in _FIELDS.items():
+            if not isinstance(fields.get(field), kind):
+                raise BadEvent(f"{field} is missing from the hook's input, or has the wrong type")
+        return cls(str(name), fields)
+
+    @property
+    def note(self) -> Path:
+        """Holds the call's id between the two events, which are separate processes."""
+        state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
+        use = json.dumps([self.fields["session_id"], self.fields["tool_use_id"]])
+        return state / "gate-hook" / "v1" / hashlib.sha256(use.encode()).hexdigest()
+
+
+def start(gate: Gate, event: Event, *, role: str | None, wait: float) -> dict[str, Any] | None:
+    """The hook's output for a call that may run. Any other call raises."""
+    args, thought = _arguments(event)
+    event.note.parent.mkdir(parents=True, exist_ok=True)
+    with gate.run(run_id(f"claude-code:{event.fields['session_id']}"), role=role):
+        # No call_id: the model's next try has a new tool_use_id, and must join the call that is waiting.
+        grant = gate.start(event.fields["tool_name"], args, thought=thought, wait=wait)
+    event.note.write_text(grant.id)
+    if not grant.approved_by:
+        return None  # `allow` would skip the user's own permission prompt
+    return {
+        "hookSpecificOutput": {
+            "hookEventName": BEFORE,
+            "permissionDecision": "allow",
+            "permissionDecisionReason": f"Approved in Gate by {', '.join(grant.approved_by)}.",
+        }
+    }
+
+
+def report(gate: Gate, event: Event) -> None:
+    try:
+        call = event.note.read_text()
+    except FileNotFoundError:
+        return  # Gate did not start this call
+    status, field = AFTER[event.name]
+    gate.report(call, status, event.fields.get(field))
+    event.note.unlink(missing_ok=True)
+    _forget_old_notes(event.note.parent)
+
+
+def _arguments(event: Event) -> tuple[dict[str, Any], str | None]:
+    """The tool's input with the folder that it works in, and apart from it the model's own words."""
+    tool, cwd, args = event.fields["tool_name"], event.fields["cwd"], dict(event.fields["tool_input"])
+    thought = None
+    if tool in SHELLS:
+        args["cwd"] = cwd
+        if isinstance(args.get("description"), str):
+            thought = args.pop("description")
+    # Claude Code expands a leading ~ itself. Left as it is, such a path fits no budget.
+    elif tool in SEARCHES and isinstance(path := args.get("path") or ".", str) and path.strip()[:1] != "~":
+        args["path"] = str(Path(cwd, path.strip()))
+    return args, thought
+
+
+def _forget_old_notes(folder: Path) -> None:
+    """No event follows a call that the user refused at Claude Code's own prompt."""
+    for note in folder.iterdir():
+        with suppress(FileNotFoundError):  # another hook was quicker
+            if note.stat().st_mtime < time.time() - KEEP_NOTES:
+                note.unlink()

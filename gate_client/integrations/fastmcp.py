@@ -1,0 +1,117 @@
+"""Gate as a middleware of a FastMCP server: `server.add_middleware(GateMiddleware())`, last of all."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any
+
+import mcp_types as types
+from fastmcp import Context
+from fastmcp.server.dependencies import bind_request_context
+from fastmcp.server.middleware import CallNext, Middleware, MiddlewareContext
+from fastmcp.tools.base import InputRequiredToolResult, Tool, ToolResult
+from mcp import MCPError
+from mcp.server import ServerRequestContext
+
+from gate_client import AsyncGate, BadArguments, Gate, GateError, run_id
+from gate_client.integrations.mcp_waiting import RETRY_FOR, WAIT, Caller, answer, outcome
+
+ANSWERS = "(answers)"  # no parameter can have this name
+
+_inside_tool = ContextVar("gate_inside_tool", default=False)
+
+
+class GateMiddleware(Middleware):
+    """Lists only the run's tools, and lets a tool run only once Gate has approved its call."""
+
+    def __init__(
+        self,
+        gate: Gate | AsyncGate | None = None,
+        *,
+        run: str | Callable[[Context], str | None] | None = None,
+        prefix: str = "",
+        wait: float = WAIT,
+    ) -> None:
+        """
+        run: the run's id, or a function that finds it from the request; by default the standing run.
+        prefix: goes before each tool's name in the policy and the log.
+        wait: seconds for which one request waits for a person.
+        """
+        self._gate = gate.aio if gate else AsyncGate(retry_for=RETRY_FOR)
+        self._run, self._prefix, self._wait = run, prefix, wait
+
+    async def on_list_tools(
+        self,
+        context: MiddlewareContext[types.ListToolsRequest],
+        call_next: CallNext[types.ListToolsRequest, Sequence[Tool]],
+    ) -> Sequence[Tool]:
+        tools = await call_next(context)
+        names = [self._prefix + tool.name for tool in tools]
+        try:
+            allowed = set(await self._gate.allowed_tools(names, run=self._run_of(context)))
+        except GateError as error:
+            raise MCPError(types.INTERNAL_ERROR, f"Gate: {error}") from None
+        return [tool for tool in tools if self._prefix + tool.name in allowed]
+
+    async def on_call_tool(
+        self,
+        context: MiddlewareContext[types.CallToolRequestParams],
+        call_next: CallNext[types.CallToolRequestParams, ToolResult],
+    ) -> ToolResult:
+        message, request = context.message, _request(context)
+        caller = Caller(request.session, request.request_id, message) if request else None
+        carried = caller.carried if caller else {}
+
+        async def body(approved: dict[str, Any]) -> ToolResult:
+            args = {name: value for name, value in approved.items() if name != ANSWERS}
+            own = types.CallToolRequestParams(
+                name=message.name, arguments=args, _meta=message.meta, **carried
+            )
+            with _without_gates_round(request, carried):
+                return await call_next(context.copy(message=own))
+
+        async def execute(wait: float) -> ToolResult:
+            tool, args = self._prefix + message.name, dict(message.arguments or {})
+            if ANSWERS in args:
+                raise BadArguments(f"No argument may be named {ANSWERS}.")
+            # A tool that asked the client something runs again with the answers, so they are arguments too.
+            if "inputResponses" in carried:
+                args[ANSWERS] = carried["inputResponses"]
+            run = self._run_of(context)
+            return await self._gate.execute(tool, args, body, run=run, wait=wait, outcome=outcome)
+
+        result = await answer(self._gate, caller, execute, self._wait)
+        if isinstance(result, types.InputRequiredResult):
+            return InputRequiredToolResult(result)
+        return ToolResult.from_mcp_result(result) if isinstance(result, types.CallToolResult) else result
+
+    def _run_of(self, context: MiddlewareContext[Any]) -> str | None:
+        run = self._run
+        if callable(run):
+            assert context.fastmcp_context
+            run = run(context.fastmcp_context)
+        return None if run is None else run_id(run)
+
+
+def _request(context: MiddlewareContext[Any]) -> ServerRequestContext[Any] | None:
+    """None when the server's own code calls a tool: it cannot be asked to come back."""
+    request = context.fastmcp_context and context.fastmcp_context.request_context
+    return request._srctx if request and not _inside_tool.get() else None
+
+
+@contextmanager
+def _without_gates_round(
+    request: ServerRequestContext[Any] | None, carried: dict[str, Any]
+) -> Iterator[None]:
+    """FastMCP reads these from the raw request, for the tool and for any server that it proxies."""
+    if request is None:
+        yield
+        return
+    params = {**(request.params or {}), "requestState": None, "inputResponses": None, **carried}
+    outside = _inside_tool.set(True)
+    try:
+        with bind_request_context(replace(request, params=params)):
+            yield
+    finally:
+        _inside_tool.reset(outside)

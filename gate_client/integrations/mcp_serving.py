@@ -1,0 +1,121 @@
+"""Runs the MCP proxy, over stdio or streamable HTTP."""
+
+import asyncio
+import hmac
+import os
+import signal
+import socket
+from dataclasses import dataclass, field
+
+import uvicorn
+from mcp.server.stdio import stdio_server
+from mcp.server.transport_security import TransportSecuritySettings
+from starlette.datastructures import Headers
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from gate_client import AsyncGate, ConfigError, Unavailable
+from gate_client.integrations.mcp_proxy import Proxy
+from gate_client.integrations.mcp_upstream import Target, connected, log
+from gate_client.integrations.mcp_waiting import RETRY_FOR
+
+SHORTEST_TOKEN = 24
+GRACE = 3  # seconds for requests in flight when told to stop
+
+
+@dataclass(frozen=True)
+class Listener:
+    socket: socket.socket
+    token: str = field(repr=False)
+
+
+def listen(address: str) -> Listener:
+    """Bind `[HOST:]PORT`. Whoever reaches the port acts with the agent's key, so a credential is a must."""
+    token = os.environ.get("GATE_MCP_TOKEN", "").strip()
+    if len(token) < SHORTEST_TOKEN or not token.isascii() or token == os.environ.get("GATE_API_KEY"):
+        raise ConfigError(
+            f"--listen needs GATE_MCP_TOKEN, a secret of its own of {SHORTEST_TOKEN} ASCII characters or "
+            "more that clients send as a bearer token. `openssl rand -hex 32` makes one."
+        )
+    host, _, port = address.rpartition(":")
+    host = host.strip("[]") or "127.0.0.1"
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        bound = socket.create_server((host, int(port)), family=family)
+    except (ValueError, OverflowError):
+        raise ConfigError("--listen takes PORT or HOST:PORT.") from None
+    except OSError as error:
+        raise ConfigError(f"Cannot listen on {address}: {error.strerror}.") from None
+    bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # an answer is several small writes
+    return Listener(bound, token)
+
+
+async def serve(
+    target: Target, listener: Listener | None, *, run: str | None, role: str | None, prefix: str, wait: float
+) -> None:
+    async with AsyncGate(retry_for=RETRY_FOR) as gate:
+        run = await _checked_run(gate, run, role)
+        async with connected(target) as upstream:
+            proxy = Proxy(gate, upstream, await upstream.client(), run=run, prefix=prefix, wait=wait)
+            serving = asyncio.create_task(_over_http(proxy, listener) if listener else _over_stdio(proxy))
+            await _until_done_or_signalled(serving)
+    if not serving.done():
+        os._exit(0)  # nothing can interrupt the thread that reads stdin
+    if not serving.cancelled():
+        serving.result()
+
+
+async def _checked_run(gate: AsyncGate, run: str | None, role: str | None) -> str | None:
+    """A bad key, role or address shows now, and not at the agent's first call."""
+    if role:
+        return (await gate.open_run(run, role=role)).id
+    try:
+        await gate.allowed_tools([], run=run)
+    except Unavailable:
+        log.warning("The service at %s does not answer. No tool runs until it does.", gate.url)
+    return run
+
+
+async def _until_done_or_signalled(serving: asyncio.Task[None]) -> None:
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    serving.add_done_callback(lambda _: stop.set())
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
+    await stop.wait()
+    serving.cancel()
+    await asyncio.wait([serving], timeout=1)  # for waiting calls to be withdrawn
+
+
+async def _over_stdio(proxy: Proxy) -> None:
+    async with stdio_server() as (incoming, outgoing):
+        await proxy.run(incoming, outgoing, proxy.create_initialization_options())
+
+
+async def _over_http(proxy: Proxy, listener: Listener) -> None:
+    # No web page may call it, whatever its origin. The Host may be any, as a TLS proxy in front sets it.
+    app = proxy.streamable_http_app(transport_security=TransportSecuritySettings(validate_host=False))
+    config = uvicorn.Config(
+        _behind_token(app, listener.token),
+        log_config=None,
+        access_log=False,
+        ws="none",
+        timeout_graceful_shutdown=GRACE,
+    )
+    host, port = listener.socket.getsockname()[:2]
+    log.info("Serving on http://%s:%d/mcp", f"[{host}]" if ":" in host else host, port)
+    await uvicorn.Server(config).serve([listener.socket])
+
+
+def _behind_token(app: ASGIApp, token: str) -> ASGIApp:
+    challenge = PlainTextResponse(
+        "Send the proxy's token as `Authorization: Bearer TOKEN`.", 401, {"WWW-Authenticate": "Bearer"}
+    )
+
+    def has_token(scope: Scope) -> bool:
+        scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
+        return scheme.lower() == "bearer" and hmac.compare_digest(given.encode(), token.encode())
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        await (app if scope["type"] == "lifespan" or has_token(scope) else challenge)(scope, receive, send)
+
+    return guarded

@@ -1,0 +1,97 @@
+"""`gate hook claude-code`.
+
+Claude Code lets a call go on when its hook crashes, times out or exits with anything but 2. So every
+failure here, a broken install included, ends in exit status 2, and the hook keeps a deadline of its own.
+"""
+
+import argparse
+import json
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+
+BLOCK = 2
+UNREPORTED = 1  # after the tool there is nothing to block; the user sees the message, the model does not
+DEADLINE = 590  # Claude Code gives a hook 600 s
+RETRY_FOR = 3
+
+
+def main(argv: list[str]) -> int:
+    options = _parser().parse_args(argv)  # a usage error exits with 2 as well
+    hook = Hook()
+    watchdog = threading.Timer(options.deadline, lambda: os._exit(hook.fail("the hook reached its deadline")))
+    watchdog.daemon = True
+    watchdog.start()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # the SDK then withdraws the waiting call
+    logging.disable()  # stderr is what the model reads
+    try:
+        return hook.handle(options.role, time.monotonic() + options.deadline - min(10, options.deadline / 4))
+    except KeyboardInterrupt:
+        return hook.fail("the hook was interrupted")
+    except OSError as error:
+        return hook.fail(f"{error.filename or 'the system says'}: {error.strerror}")
+    except BaseException as error:
+        return hook.fail(f"the hook failed with {type(error).__name__}")
+
+
+class Hook:
+    after_tool = False
+
+    def handle(self, role: str | None, wait_until: float) -> int:
+        from gate_client import Gate, GateError
+        from gate_client.integrations import claude_code
+
+        try:
+            event = claude_code.Event.parse(sys.stdin.buffer.read())
+            self.after_tool = event.name in claude_code.AFTER
+            gate, wait = Gate(retry_for=RETRY_FOR), max(0, wait_until - time.monotonic())
+            if self.after_tool:
+                claude_code.report(gate, event)
+            elif output := claude_code.start(gate, event, role=role, wait=wait):
+                os.write(1, json.dumps(output).encode())
+        except claude_code.BadEvent as error:
+            return self.fail(str(error))
+        except GateError as error:
+            return self.fail(error.code) if self.after_tool else _say(f"Gate: {error.for_model}", BLOCK)
+        return 0
+
+    def fail(self, why: str) -> int:
+        if self.after_tool:
+            return _say(f"Gate could not record the tool's outcome ({why}).", UNREPORTED)
+        return _say(f"Gate: The call did not run ({why}); tell the user.", BLOCK)
+
+
+def _say(message: str, status: int) -> int:
+    # Unbuffered: a flush that fails at exit would change the status.
+    with suppress(OSError):
+        os.write(2, f"{message}\n".encode(errors="replace"))
+    return status
+
+
+def seconds(text: str) -> float:
+    if not 0 < float(text) < threading.TIMEOUT_MAX:
+        raise ValueError
+    return float(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="gate hook",
+        description="Act as Claude Code's hook: read one event from stdin, and ask Gate about the tool call "
+        "or report its outcome. Exit status 2 blocks the call.",
+        epilog="GATE_URL is the service's address, and GATE_API_KEY an agent's key.",
+    )
+    parser.add_argument("agent", choices=["claude-code"])
+    parser.add_argument("--role", help="the role of each session's run (default: the first on the key)")
+    parser.add_argument(
+        "--deadline",
+        type=seconds,
+        default=DEADLINE,
+        metavar="SECONDS",
+        help="block the call after this long; keep it under the hook's timeout (default: %(default)s)",
+    )
+    return parser
