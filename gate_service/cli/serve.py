@@ -1,20 +1,30 @@
 """`gate init` and `gate serve`"""
 
 import asyncio
+import logging
 import os
 import socket
+import sys
 from collections.abc import Callable
+from contextlib import suppress
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
 import uvicorn
 from fastapi import FastAPI
+from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
 from gate_service.actions.startup import initialise
+from gate_service.api.observe import ObserveSettings
 from gate_service.cli.app import create_app
+from gate_service.cli.logs import start_logging
 from gate_service.cli.operator import on_store, plain_errors
 from gate_service.settings import DEFAULT_PORT, Settings
+from gate_service.transport.connections import BoundedConnection
+
+log = logging.getLogger("gate.process")
 
 host_option = click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 port_option = click.option("--port", default=DEFAULT_PORT, show_default=True, type=click.IntRange(0, 65535))
@@ -42,13 +52,39 @@ def init() -> None:
 def serve(host: str, port: int, workers: int) -> None:
     """Run the service. Settings come from GATE_* variables."""
     listener = listen(host, port)
-    on_store(lambda service: asyncio.sleep(0), with_policy=True)  # a fault in the set-up is one plain message
+    # A fault in the set-up is one plain message here, and not a failed worker later.
+    on_store(lambda service: asyncio.sleep(0), with_policy=True)
+    with plain_errors():
+        ObserveSettings()
+        start_logging()
+    _allow_many_connections()
+    log.info("Gate is serving on %s:%d", host, listener.getsockname()[1])
     config = configure(app_from_environment, workers=workers)
-    click.echo(f"Gate is serving on {host}:{listener.getsockname()[1]}", err=True)
     if workers == 1:
         uvicorn.Server(config).run([listener])
-    else:
-        Multiprocess(config, [listener]).run()
+        return
+    with TemporaryDirectory(prefix="gate-") as os.environ["GATE_WORKER_TALLIES"]:
+        supervisor = Supervisor(config, [listener])
+        supervisor.run()
+    if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
+        sys.exit(STARTUP_FAILURE)
+
+
+class Supervisor(Multiprocess):
+    def terminate_all(self) -> None:
+        for listener in self.sockets:
+            listener.close()  # or clients would queue on it while the workers drain, and not move on
+        super().terminate_all()
+
+
+def _allow_many_connections() -> None:
+    """Each waiting client holds a file descriptor, and the usual soft limit is 1,024."""
+    if sys.platform != "win32":
+        import resource
+
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError):  # macOS states a hard limit that it does not grant
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -64,6 +100,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def app_from_environment() -> FastAPI:
+    start_logging()
     return create_app(Settings())
 
 
@@ -72,6 +109,7 @@ def configure(make_app: Callable[[], FastAPI], **options: Any) -> uvicorn.Config
         make_app,
         factory=True,
         lifespan="on",
+        http=BoundedConnection,
         ws="none",
         access_log=False,
         log_level="warning",
@@ -80,5 +118,6 @@ def configure(make_app: Callable[[], FastAPI], **options: Any) -> uvicorn.Config
         backlog=16_384,
         timeout_keep_alive=75,
         timeout_graceful_shutdown=10,
-        **options,
+        timeout_worker_healthcheck=30,
+        **{"log_config": None} | options,
     )

@@ -12,6 +12,7 @@ from gate_client.models import Narrowing
 from gate_service.actions.service import Service
 from gate_service.core import arguments
 from gate_service.core.refusals import Refusal
+from gate_service.transport.room import SMALL_BODY, Share
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -37,7 +38,7 @@ async def read_body(scope: Scope, receive: Receive, limit: int = MAX_BODY) -> by
     for name, value in scope["headers"]:
         if name == b"content-length" and int(value) > limit:
             raise _too_large(limit)
-    body = bytearray()
+    body, share = bytearray(), None
     try:
         async with asyncio.timeout(BODY_SECONDS):
             while True:
@@ -47,10 +48,18 @@ async def read_body(scope: Scope, receive: Receive, limit: int = MAX_BODY) -> by
                 body += message.get("body", b"")
                 if len(body) > limit:
                     raise _too_large(limit)
+                if len(body) > SMALL_BODY:
+                    share = share or Share(service_of(scope))
+                    share.grow_to(len(body))
                 if not message.get("more_body"):
-                    return bytes(body)
+                    break
+        if share:
+            await share.take_turn()
+        return bytes(body)
     except TimeoutError:
         raise Refusal("too_slow", f"The body did not arrive within {BODY_SECONDS} seconds.") from None
+    finally:
+        body.clear()  # a refusal's traceback keeps this frame until the next collection
 
 
 def validate(model: type[Model], data: dict[str, Any]) -> Model:

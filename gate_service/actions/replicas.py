@@ -1,0 +1,43 @@
+"""Each running process says which keys it holds, so that none is left behind by a rotation."""
+
+import msgspec
+
+from gate_service.actions.service import Service
+from gate_service.actions.tables import Table
+from gate_service.actions.transactions import Txn
+
+INDEX = "replicas"
+LIFE = 15_000
+
+
+class Presence(msgspec.Struct, frozen=True):
+    name: str  # its host and process id
+    keys: tuple[str, ...]
+    primary: str
+
+
+REPLICAS: Table[Presence] = Table("replica", Presence)
+
+
+async def announce(txn: Txn, replica_id: str, name: str) -> None:
+    service = txn.service
+    presence = Presence(name, tuple(service.held_keys.keys), service.ring.primary)
+    txn.put(REPLICAS, replica_id, presence, expires_at=txn.now + LIFE)
+    txn.index(INDEX, replica_id)
+
+
+async def leave(txn: Txn, replica_id: str) -> None:
+    txn.put(REPLICAS, replica_id, None)
+    txn.index(INDEX, replica_id, False)
+
+
+async def forget_dead(txn: Txn) -> None:
+    for replica_id in await txn.service.store.scan(INDEX, limit=1 << 30):
+        if await txn.service.store.read(REPLICAS.prefix + replica_id) is None:
+            txn.commit.expect[REPLICAS.prefix + replica_id] = b""
+            txn.index(INDEX, replica_id, False)
+
+
+async def live_replicas(service: Service) -> list[Presence]:
+    found = await service.load_many(REPLICAS, await service.store.scan(INDEX, limit=1 << 30))
+    return sorted(filter(None, found), key=lambda presence: presence.name)

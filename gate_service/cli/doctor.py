@@ -1,0 +1,216 @@
+"""`gate doctor`"""
+
+import asyncio
+import json
+import os
+import shlex
+import ssl
+import stat
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from typing import Literal, NamedTuple
+from urllib.parse import parse_qs, urlsplit
+
+import click
+import httpx
+
+from gate_service.actions.channels import check_channels
+from gate_service.actions.keys import list_keys
+from gate_service.actions.replicas import live_replicas
+from gate_service.actions.rotation import ring_state
+from gate_service.actions.service import Service
+from gate_service.actions.startup import open_service, read_keyring, read_policy
+from gate_service.cli.operator import plain_errors
+from gate_service.cli.tables import printable
+from gate_service.core.policy import Policy
+from gate_service.core.routes import routes_of
+from gate_service.settings import Settings, is_loopback
+from gate_service.store.contract import Unavailable
+from gate_service.store.redis import RedisStore
+
+Level = Literal["ok", "warn", "FAIL"]
+
+_COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
+_MAX_SKEW = 30_000
+_NEARLY_FULL = 0.8
+
+
+class Finding(NamedTuple):
+    level: Level
+    topic: str
+    text: str
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def doctor(as_json: bool) -> None:
+    """Check the settings, keys, store, policy, channels and public URL. Exits 1 if any check fails.
+
+    It sends no notice. Run it as the service's user, with the service's variables.
+    """
+    findings = asyncio.run(_examine())
+    if as_json:
+        click.echo(json.dumps([finding._asdict() for finding in findings], indent=2))
+    else:
+        for level, topic, text in findings:
+            lines = ("\n" + " " * 18).join(map(printable, text.splitlines()))
+            click.echo(f"{click.style(level.ljust(4), _COLOURS[level])}  {topic:<10}  {lines}")
+    if any(finding.level == "FAIL" for finding in findings):
+        raise SystemExit(1)
+
+
+async def _examine() -> list[Finding]:
+    found: list[Finding] = []
+
+    @contextmanager
+    def checking(topic: str) -> Iterator[None]:
+        try:
+            with plain_errors():
+                yield
+        except click.ClickException as error:
+            found.append(Finding("FAIL", topic, error.message))
+
+    settings = ring = policy = None
+    with checking("settings"):
+        settings = Settings()
+    if settings is None:
+        return found
+    with checking("files"):
+        found += _files(settings)
+    with checking("policy"):
+        policy = read_policy(settings)
+        found.append(Finding("ok", "policy", f"{settings.policy_file}, version {policy.version}."))
+        found += _channels(settings, policy)
+    with checking("keys"):
+        ring = read_keyring(settings)
+    if not settings.redis_url and not settings.sqlite_file.exists():
+        missing = f"There is no store at {settings.sqlite_file}. Run `gate init`, or set GATE_REDIS_URL."
+        found.append(Finding("FAIL", "store", missing))
+    elif ring:
+        with checking("store"):
+            try:
+                async with open_service(settings, with_policy=False) as service:
+                    await service.store.sync()
+                    found += [finding async for finding in _store(service)]
+                    found += [finding async for finding in _keys(service, policy)]
+            except Unavailable as error:
+                raise Unavailable(f"{error}\n{_store_advice(str(error))}") from None
+    return [*found, _public_url(settings)]
+
+
+def _files(settings: Settings) -> Iterator[Finding]:
+    if os.name != "posix":
+        return
+    home, exposed = settings.home, False
+    private = [home, *home.glob("keyring*"), *home.glob("gate.db*")]
+    for path in [*private, settings.policy_file]:
+        mask, can, fix = (0o077, "read", "go-rwx") if path in private else (0o022, "change", "go-w")
+        if path.exists() and stat.S_IMODE(path.stat().st_mode) & mask:
+            exposed = True
+            advice = f"Other users can {can} {path}. Run: chmod {fix} {shlex.quote(str(path))}"
+            yield Finding("FAIL", "files", advice)
+    if not exposed:
+        yield Finding("ok", "files", f"No other user can read {home} or change the policy.")
+
+
+def _channels(settings: Settings, policy: Policy) -> Iterator[Finding]:
+    if problems := check_channels(policy, settings.public_url):
+        yield from (Finding("FAIL", "channels", problem) for problem in problems)
+    elif routes := routes_of(policy).by_key:
+        yield Finding("ok", "channels", f"{len(routes)} well formed. `gate notify test` sends through them.")
+    else:
+        yield Finding("warn", "channels", "Nobody is told when a call waits. Give an approver `notify:`.")
+
+
+async def _store(service: Service) -> AsyncIterator[Finding]:
+    store, settings = service.store, service.settings
+    name = "Redis" if settings.redis_url else f"SQLite at {settings.sqlite_file}"
+    yield Finding("ok", "store", f"{name} takes writes. Its newest event is {await store.last_seq():,}.")
+    if abs(skew := store.now() - time.time() * 1000) > _MAX_SKEW:
+        advice = (
+            f"Its clock is {skew / 1000:+.0f} s from this machine's, and deadlines follow it. Set up NTP."
+        )
+        yield Finding("warn", "store", advice)
+    if isinstance(store, RedisStore) and settings.redis_url:
+        memory = await store.ask(store.redis.info("memory"))
+        if memory["used_memory"] > _NEARLY_FULL * memory["maxmemory"] > 0:
+            yield Finding(
+                "warn", "store", "Redis is nearly full. Run `gate audit archive`, or raise maxmemory."
+            )
+        if exposure := redis_exposure(settings.redis_url.get_secret_value()):
+            yield Finding("warn", "store", exposure)
+
+
+def redis_exposure(url: str) -> str | None:
+    parts = urlsplit(url)
+    hosts = [
+        urlsplit(f"//{host}").hostname or "localhost" for host in parts.netloc.rpartition("@")[2].split(",")
+    ]
+    if parts.scheme == "unix" or all(map(is_loopback, hosts)):
+        return None
+    if not parts.scheme.startswith("rediss"):
+        return "Redis is reached without TLS. Use a rediss:// URL, or a network that agents cannot reach."
+    if not parts.password and not {"password", "ssl_certfile"} & set(parse_qs(parts.query)):
+        return "Redis is reached without a password. Give Gate a user of its own."
+    return None
+
+
+def _store_advice(error: str) -> str:
+    advice = {
+        "moved": "`gate store move` closed this store.",
+        "SQLite": "Check the disk's free space, and who owns the file.",
+        "OutOfMemory": "Redis is full. Run `gate audit archive`, or raise maxmemory.",
+        "Authentication": "Check the user and the password in GATE_REDIS_URL.",
+        "permission": "Give Gate's user the ACL that docs/deployment.md lists.",
+        "CERTIFICATE": "Name Redis's certificate authority in GATE_REDIS_URL: ?ssl_ca_certs=FILE",
+        "read only": "This Redis is a replica. Point GATE_REDIS_URL at the primary, or at Sentinel.",
+    }
+    usual = "Check that Redis runs, and the scheme, host and port in GATE_REDIS_URL."
+    return next((text for sign, text in advice.items() if sign in error), usual)
+
+
+async def _keys(service: Service, policy: Policy | None) -> AsyncIterator[Finding]:
+    state, replicas = await ring_state(service), await live_replicas(service)
+    yield Finding("ok", "keys", f"The ring opens the store. Its primary is {state.primary}.")
+    for key in state.previous:
+        yield Finding("warn", "keys", f"Key {key} was replaced, and still works. Run `gate secrets retire`.")
+    for key in state.spare(service.held_keys):
+        lacking = ", ".join(each.name for each in replicas if key not in each.keys)
+        advice = f"Give it to {lacking}, then run" if lacking else "To use it, run"
+        yield Finding("warn", "keys", f"Key {key} is unused. {advice} `gate secrets rotate`.")
+    for key in set(state.retired) & set(service.held_keys.keys):
+        yield Finding("warn", "keys", f"Key {key} is retired. Take it out of the ring.")
+    api_keys = [key for key in await list_keys(service) if key.revoked_at is None]
+    if not any(key.kind == "agent" for key in api_keys):
+        advice = "No agent has a key. Run `gate keys create NAME --kind agent --role ROLE`."
+        yield Finding("warn", "API keys", advice)
+    for key in api_keys:
+        if policy and (unknown := [role for role in key.roles if role not in policy.roles]):
+            advice = (
+                f"Key {key.id} has the role {unknown[0]}, which the policy lacks. Add it, or revoke the key."
+            )
+            yield Finding("warn", "API keys", advice)
+
+
+def _public_url(settings: Settings) -> Finding:
+    url, topic = settings.public_url, "public URL"
+    try:
+        answer = httpx.get(f"{url}/readyz", timeout=5, verify=ssl.create_default_context(), trust_env=False)
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        if "CERTIFICATE" in str(error):
+            return Finding(
+                "FAIL", topic, f"This machine does not trust the certificate of {url}. Replace it."
+            )
+        advice = "Start `gate serve`, or set GATE_PUBLIC_URL to the address that approvers open."
+        return Finding("warn", topic, f"{url} does not answer from here ({type(error).__name__}). {advice}")
+    if "x-request-id" not in answer.headers or answer.status_code not in (200, 503):
+        advice = "Check GATE_PUBLIC_URL, and that the proxy takes its path prefix off."
+        return Finding(
+            "FAIL", topic, f"{url}/readyz answers {answer.status_code}, and not as Gate does. {advice}"
+        )
+    if not answer.is_success:
+        return Finding("FAIL", topic, f"Gate answers at {url}, but is not ready. Its log says why.")
+    if url.startswith("http:") and not is_loopback(urlsplit(url).hostname or ""):
+        return Finding("warn", topic, f"{url} is plain HTTP, so links can be read on the way. Use https.")
+    return Finding("ok", topic, f"Gate answers at {url}.")

@@ -1,0 +1,101 @@
+"""`gate store`"""
+
+import asyncio
+import signal
+import sys
+from collections.abc import Coroutine
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO, Any
+
+import click
+from pydantic import SecretStr
+
+from gate_service.actions import transfer
+from gate_service.actions.transfer import Summary
+from gate_service.actions.views import moment
+from gate_service.cli.operator import operator, plain_errors
+from gate_service.settings import Settings
+from gate_service.store.files import publish
+
+_ASKED_AGAIN = "Calls that were approved and had not run are pending again."
+
+
+@click.group()
+def store() -> None:
+    """Back up, restore and move the store that the GATE_* variables name."""
+
+
+@store.command()
+@click.argument("file", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path))
+def backup(file: Path) -> None:
+    """Write a sealed snapshot to FILE, or to stdout for -. The service can keep running."""
+    if file.exists():
+        raise click.ClickException(f"{file} exists, and a backup replaces nothing. Choose another name.")
+    if not file.parent.is_dir():
+        raise click.ClickException(f"There is no folder {file.parent}.")
+    with plain_errors():
+        if str(file) == "-":
+            if sys.stdout.isatty():
+                raise click.ClickException("A backup is not text. Name a file, or pipe it somewhere.")
+            summary = _run(transfer.back_up(Settings(), sys.stdout.buffer))
+        else:
+            with TemporaryDirectory(prefix=f".{file.name}-", dir=file.parent) as folder:
+                (draft := Path(folder) / file.name).touch(mode=0o600)
+                with draft.open("wb") as output:
+                    summary = _run(transfer.back_up(Settings(), output))
+                publish(draft, file)
+    click.echo(f"Backed up {_describe(summary)} The keys are not in it: keep a copy elsewhere.", err=True)
+
+
+@store.command()
+@click.argument("file", type=click.File("rb"))
+def check(file: IO[bytes]) -> None:
+    """Read a backup through, to see that it is whole and that this ring opens it."""
+    with plain_errors():
+        summary = _run(transfer.check_backup(Settings(), file))
+    click.echo(f"The backup is whole. It holds {_describe(summary)}")
+
+
+@store.command()
+@click.argument("file", type=click.File("rb"))
+def restore(file: IO[bytes]) -> None:
+    """Fill an empty store, of either kind, from a backup. FILE may be - for stdin."""
+    with plain_errors():
+        summary = _run(transfer.restore(Settings(), operator(), file))
+    click.echo(f"Restored {_describe(summary)}")
+    click.echo(_ASKED_AGAIN)
+    click.echo("What happened since is forgotten: revoke keys and passkeys, and set pauses, again.")
+
+
+@store.command()
+@click.argument("target", envvar="GATE_MOVE_TO")
+def move(target: str) -> None:
+    """Move everything to an empty store, and close this one to writes. Stop the service first.
+
+    TARGET is a Redis URL, or `sqlite` for the embedded store. GATE_MOVE_TO can hold it instead, which
+    keeps a password off the command line.
+    """
+    with plain_errors():
+        settings = Settings()
+        url = None if target == "sqlite" else SecretStr(target)
+        if url == settings.redis_url:
+            raise click.ClickException("That is the store in use. GATE_REDIS_URL must name the old one.")
+        if url and "://" not in target:
+            raise click.ClickException("TARGET is `sqlite`, or a URL such as redis://HOST:6379/0.")
+        summary = _run(transfer.move(settings, settings.model_copy(update={"redis_url": url}), operator()))
+    click.echo(f"Moved everything, with {summary.events:,} events. {_ASKED_AGAIN}")
+    click.echo(f"{'Set GATE_REDIS_URL to the new store' if url else 'Unset GATE_REDIS_URL'}, and start Gate.")
+
+
+def _run(work: Coroutine[Any, Any, Summary]) -> Summary:
+    # So that a timer or a container's stop also gets the tidying up that Ctrl-C does.
+    signal.signal(signal.SIGTERM, lambda number, frame: signal.raise_signal(signal.SIGINT))
+    return asyncio.run(work)
+
+
+def _describe(summary: Summary) -> str:
+    return (
+        f"the store as of {moment(summary.taken_at):%Y-%m-%dT%H:%M:%SZ}, through event {summary.last_seq:,}, "
+        f"sealed with key {' and '.join(summary.keys)}."
+    )

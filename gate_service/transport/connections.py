@@ -1,0 +1,138 @@
+"""Bounds on what one connection can make the server hold, before any key has been seen.
+
+Uvicorn's protocol has none on the size of headers or trailers, on pipelined requests, or on the time that
+a client takes to send a request or to read its answer.
+"""
+
+import asyncio
+from time import monotonic
+from typing import Any
+
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
+
+from gate_service.core.callers import Caller
+from gate_service.core.refusals import Refusal
+from gate_service.transport import requests
+from gate_service.transport.problems import problem_response
+
+MAX_HEAD_BYTES = 32 << 10
+MAX_HEADERS = 100
+MAX_PIPELINED = 32
+HEAD_SECONDS = 10
+READING_SECONDS = 30
+CHECK_SECONDS = 2
+
+_SLICE = 16 << 10  # the parser takes this much at a time, so it cannot run far past a limit
+
+
+class BoundedConnection(HttpToolsProtocol):
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._framing = 0  # bytes since the last piece of a body or the end of the headers
+        self._in_body = False
+        self._sending_since: float | None = monotonic()
+        self._caught_up_at = monotonic()
+        self._reading: asyncio.Task[None] | None = None
+        self._check = self.loop.call_later(CHECK_SECONDS, self._check_pace)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._check.cancel()
+        self._unset_keepalive_if_required()
+        super().connection_lost(exc)
+        if self._reading:
+            self._reading.cancel()
+
+    def data_received(self, data: bytes) -> None:
+        for start in range(0, len(data), _SLICE):
+            piece = data[start : start + _SLICE]
+            self._framing += len(piece)
+            self._sending_since = self._sending_since or monotonic()
+            super().data_received(piece)
+            if self.transport.is_closing():
+                return None
+            if self._head_is_too_large():
+                return self._refuse_head()
+            if len(self.pipeline) > MAX_PIPELINED:
+                return self.transport.abort()
+        return None
+
+    def on_headers_complete(self) -> None:
+        if len(self.headers) > MAX_HEADERS:
+            raise OverflowError  # the parser stops, and `send_400_response` is called
+        self._framing, self._in_body, self._sending_since = 0, True, monotonic()
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._framing = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._framing, self._in_body, self._sending_since = 0, False, None
+        super().on_message_complete()
+        if self.cycle.response_complete and not self.timeout_keep_alive_task:
+            self._sending_since = monotonic()  # the rest of a refused body has cancelled the idle timer
+
+    def on_response_complete(self) -> None:
+        if self.cycle.response_complete:
+            self.cycle.body.clear()  # what was left unread would stay as long as the connection
+        super().on_response_complete()
+
+    def send_400_response(self, msg: str) -> None:
+        if self._head_is_too_large():
+            self._refuse_head()
+        else:
+            self._refuse(400, Refusal("bad_request", "This is not a valid HTTP/1.1 request.", cause="http"))
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        async def until_the_client_leaves(*arguments: Any) -> None:
+            self._reading = asyncio.current_task()
+            try:
+                if not self.transport.is_closing():
+                    await app(*arguments)
+            except asyncio.CancelledError:
+                if not self.transport.is_closing():
+                    raise
+            finally:
+                if self._reading is asyncio.current_task():
+                    self._reading = None
+            cycle.disconnected |= self.transport.is_closing()
+
+        # Long polls that nobody waits for would otherwise pile up, bounded by no count of connections.
+        is_long_poll = cycle.scope["method"] == "GET" and b"wait=" in cycle.scope["query_string"]
+        super()._start_asgi_task(cycle, until_the_client_leaves if is_long_poll else app)
+
+    def _head_is_too_large(self) -> bool:
+        return self._framing > MAX_HEAD_BYTES or len(self.headers or ()) > MAX_HEADERS
+
+    def _check_pace(self) -> None:
+        self._check, now = self.loop.call_later(CHECK_SECONDS, self._check_pace), monotonic()
+        if not self.transport.get_write_buffer_size():
+            self._caught_up_at = now
+        if now - self._caught_up_at > READING_SECONDS:
+            self.transport.abort()
+        elif self._sending_since is None or self.transport.is_closing():
+            return
+        elif self._in_body:
+            # Whoever reads a body gives up first, with a proper answer. This is for one that nobody reads.
+            if now - self._sending_since > requests.BODY_SECONDS + HEAD_SECONDS:
+                self.transport.close()
+        elif now - self._sending_since > HEAD_SECONDS:
+            if self._framing:
+                detail = f"The headers did not arrive within {HEAD_SECONDS} seconds."
+                self._refuse(408, Refusal("too_slow", detail, cause="headers"))
+            else:
+                self.transport.close()
+
+    def _refuse_head(self) -> None:
+        detail = f"A request may have {MAX_HEADERS} headers, and {MAX_HEAD_BYTES} bytes with its URL."
+        self._refuse(431, Refusal("too_large", detail, cause="headers"))
+
+    def _refuse(self, status: int, refusal: Refusal) -> None:
+        refusal.status = status
+        self.app_state["service"].floods.tally(Caller("anonymous"), refusal)
+        body = bytes(problem_response(refusal).body)
+        self.transport.write(
+            STATUS_LINE[status] + b"content-type: application/problem+json\r\nconnection: close\r\n"
+            b"content-length: %d\r\n\r\n%b" % (len(body), body)
+        )
+        self.transport.close()
