@@ -78,7 +78,7 @@ class RedisStore(Store):
         self._listener: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
-        await self.ask(self._check_settings())
+        await self.ask(self.check_settings())
         found = await self.ask(self.redis.get(f"{PREFIX}format"))
         if found is None:
             await self.ask(self.redis.set(f"{PREFIX}format", FORMAT, nx=True))
@@ -102,7 +102,7 @@ class RedisStore(Store):
         except (RedisError, OSError) as error:  # TimeoutError is an OSError
             raise Unavailable(f"Redis: {type(error).__name__}: {error}") from None
 
-    async def _check_settings(self) -> None:
+    async def check_settings(self) -> None:
         info = await self.redis.info()
         if int(str(info["redis_version"]).partition(".")[0]) < 7:
             raise StoreError("Gate needs Redis 7 or newer, or Valkey.")
