@@ -17,7 +17,7 @@ import httpx
 from gate_client import AsyncGate, Gate
 from tests.harness import Deployment, client, eventually
 
-ROUNDS, CALLS, WAITERS = 7, 100, 1000
+ROUNDS, CALLS, WAITERS = 5, 50, 1000
 BODY = {"tool": "search", "args": {"query": "kettle", "limit": 3}}
 
 IDLE_APP = """
@@ -92,7 +92,7 @@ def awaited(gate, idle, approver):
             (await http.post("/", json=BODY)).raise_for_status()
 
     async def together():
-        await asyncio.gather(*(gated(4) for _ in range(64)))
+        await asyncio.gather(*(gated(2) for _ in range(64)))
 
     async def start_waiting():
         waiters = asyncio.gather(*map(refund, range(WAITERS)))
@@ -108,7 +108,7 @@ def awaited(gate, idle, approver):
         http = httpx.AsyncClient(base_url=idle, trust_env=False)
         ours, theirs = medians(lambda: loop.run(gated()), lambda: loop.run(bare()), per=CALLS)
         row("an allowed call, async", ours, theirs, "two bare httpx posts")
-        many, one = medians(lambda: loop.run(together()), lambda: loop.run(gated(256)), per=256)
+        many, one = medians(lambda: loop.run(together()), lambda: loop.run(gated(128)), per=128)
         row("a call, with 64 at once", many, one, "one at a time")
         waiters = loop.run(start_waiting())
         (crowded,) = medians(lambda: loop.run(gated()), per=CALLS)

@@ -80,7 +80,7 @@ class Connections:
             for other in list(self._loops):
                 if other[1].is_closed():
                     self._loops.pop(other, None)
-            self._loops[key] = LoopPool(self._address.geturl(), self._tls)
+            self._loops[key] = LoopPool(self._address, self._tls)
             await self._loops[key].close_with_loop()
         return self._loops[key]
 

@@ -8,6 +8,7 @@ import asyncio
 import ssl
 from collections.abc import AsyncGenerator
 from contextlib import nullcontext
+from urllib.parse import SplitResult
 
 import httpx
 
@@ -18,32 +19,29 @@ _LIMITS = httpx.Limits(keepalive_expiry=KEEP_ALIVE)
 
 
 class LoopPool:
-    def __init__(self, url: str, tls: ssl.SSLContext) -> None:
-        self._url, self._tls = url, tls
+    def __init__(self, address: SplitResult, tls: ssl.SSLContext) -> None:
+        self._url, self._prefix, self._tls = httpx.URL(address.geturl()), address.path, tls
         self._idle: list[httpx.AsyncHTTPTransport] = []
         self._in_flight = asyncio.Semaphore(MAX_IDLE)  # a burst reuses connections; long polls do not count
         self._closer = _close_at_shutdown(self._idle)
 
     async def send(self, send: Send) -> Reply:
-        timeouts = {
-            "connect": min(send.timeout, CONNECT_TIMEOUT),
-            "read": send.timeout,
-            "write": send.timeout,
-        }
+        # `target` spares parsing a URL for each request, and one timer is cheaper than httpx's six.
+        extensions = {"target": (self._prefix + send.path).encode(), "timeout": {"connect": CONNECT_TIMEOUT}}
         request = httpx.Request(
-            send.method, self._url + send.path, headers=send.headers, content=send.body,
-            extensions={"timeout": timeouts},
-        )  # fmt: skip
+            send.method, self._url, headers=send.headers, content=send.body, extensions=extensions
+        )
         async with nullcontext() if send.long_poll else self._in_flight:
             idle = self._idle
             transport = idle.pop() if idle else httpx.AsyncHTTPTransport(self._tls, limits=_LIMITS)
             try:
-                response = await transport.handle_async_request(request)
-                reply = Reply(response.status_code, await response.aread())
+                async with asyncio.timeout(send.timeout):
+                    response = await transport.handle_async_request(request)
+                    reply = Reply(response.status_code, await response.aread())
             except BaseException as error:
                 await transport.aclose()
                 if isinstance(error, httpx.ConnectError | OSError):
-                    raise NoReply(str(error)) from None
+                    raise NoReply(str(error) or type(error).__name__) from None
                 if isinstance(error, httpx.HTTPError):
                     raise NoReply(type(error).__name__) from None  # its message may quote what was received
                 raise

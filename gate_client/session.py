@@ -5,7 +5,6 @@ import ipaddress
 import math
 import os
 import re
-import threading
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -42,7 +41,8 @@ class Session:
         self.joined: dict[str, tuple[str, Run]] = {}
         # A long poll holds a socket. Waiters past this many poll briefly, and leave the rest to the tools.
         open_files = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
-        self.long_polls = threading.Semaphore(open_files // 2 if open_files > 0 else 256)
+        self.max_long_polls = open_files // 2 if open_files > 0 else 256
+        self.long_polls: set[object] = set()  # not a semaphore, whose lock a fork could inherit held
 
     @property
     def authorization(self) -> str:

@@ -74,19 +74,20 @@ def submit(session: Session, request: Send, run: str | None) -> Flow[Call]:
 def get(session: Session, call: CallRef, *, wait: float = 0) -> Flow[Call]:
     """The call in whatever state, as soon as it is not pending or after `wait` seconds."""
     deadline = time.monotonic() + seconds("wait", wait)
-    backoff = exchange.pauses()
+    backoff, waiter = exchange.pauses(), object()
     while True:
         started = time.monotonic()
         left = max(0, deadline - started)
-        holding = left > 0 and session.long_polls.acquire(blocking=False)
+        holding = left > 0 and len(session.long_polls) < session.max_long_polls
         hold = min(left, LONG_POLL) if holding else 0
         patience = max(session.retry_for, min(left, session.retry_for * WAITING_PATIENCE))
         try:
+            if holding:
+                session.long_polls.add(waiter)
             request = exchange.get(session, call_path(call, f"?wait={hold:.3f}"), held_for=hold)
             latest = yield from ask(session, request, Call, retry_for=patience)
         finally:
-            if holding:
-                session.long_polls.release()
+            session.long_polls.discard(waiter)
         now = time.monotonic()
         if latest.state != "pending" or now >= deadline:
             return latest

@@ -20,6 +20,7 @@ from gate_client import (
     RequestError,
 )
 from tests.harness import POLICY, eventually
+from tests.sdk.raising import raised
 
 
 def test_an_allowed_call_takes_two_requests(both, relay_to):
@@ -50,7 +51,7 @@ def test_the_reason_for_a_no_reaches_the_model_and_no_log(both, caplog):
     caplog.set_level(logging.DEBUG)
     result = both.begin(both.tool())
     both.owner.deny(both.asked(), "card ends in 4242")
-    for denied in (result.exception(), pytest.raises(Denied, both.tool()).value):
+    for denied in (result.exception(), raised(Denied, both.tool())):
         assert (type(denied), denied.reason) == (Denied, "card ends in 4242")
         assert "refund did not run" in denied.for_model
         assert "card ends in" in denied.for_model
@@ -94,17 +95,17 @@ def test_a_tool_withdrawn_during_the_wait_is_blocked(both):
 @pytest.mark.parametrize("wait", [0, 0.2])
 def test_a_pending_call_is_resumed_by_the_same_call(both, wait):
     refund = both.tool(wait=wait)
-    first, second = (pytest.raises(Pending, refund).value for _ in range(2))
+    first, second = (raised(Pending, refund) for _ in range(2))
     assert (first.call, both.ran) == (second.call, [])
     assert first.expires_at
     both.owner.approve(first.call)
     assert (refund(), both.ran) == ("done", [40])
-    assert pytest.raises(Pending, refund).value.call != first.call
+    assert raised(Pending, refund).call != first.call
 
 
 def test_a_pending_call_is_resumed_by_another_process(scene):
     with scene.gate.run("chat-1"):
-        scene.owner.approve(pytest.raises(Pending, scene.tool(wait=0)).value.call)
+        scene.owner.approve(raised(Pending, scene.tool(wait=0)).call)
     program = (
         "import gate_client as g; g.Gate().execute('refund', {'amount': 40}, print, run='chat-1', wait=0)"
     )
@@ -114,7 +115,7 @@ def test_a_pending_call_is_resumed_by_another_process(scene):
 
 def test_one_yes_runs_one_of_many_racing_callers(both):
     refund = both.tool(wait=0)
-    both.owner.approve(pytest.raises(Pending, refund).value.call)
+    both.owner.approve(raised(Pending, refund).call)
     errors = [type(racer.exception()) for racer in [both.begin(refund) for _ in range(12)]]
     assert both.ran == [40]
     assert errors.count(type(None)) == 1
@@ -129,7 +130,7 @@ def test_the_tools_own_exception_passes_through_and_is_reported(scene, error):
     def search():
         raise error
 
-    assert pytest.raises(BaseException, search).value is error
+    assert raised(BaseException, search) is error
     assert scene.states() == ["failed"]
 
 
@@ -187,9 +188,9 @@ def test_an_executor_runs_equal_arguments_once(both, approved, redeemed):
     token = both.gate.wait(proposed).token
     with executor.token(token):
         refund(redeemed)
-        pytest.raises(AlreadyUsed, refund, redeemed)
+        raised(AlreadyUsed, refund, redeemed)
     with executor.token(token + "="):
-        pytest.raises((AlreadyUsed, InvalidToken), refund, redeemed)
+        raised((AlreadyUsed, InvalidToken), refund, redeemed)
     assert (both.ran, both.states()) == ([redeemed], ["succeeded"])
 
 
@@ -200,7 +201,7 @@ def test_other_arguments_are_refused_and_leave_the_approval(scene, approved, oth
     assert scene.asked().args == {"amount": approved}
     scene.owner.approve(call)
     with scene.gate.token(call.token):
-        refusal = pytest.raises(InvalidToken, refund, other).value
+        refusal = raised(InvalidToken, refund, other)
         assert (refusal.code, refusal.arguments, scene.ran) == ("wrong_args", ("amount",), [])
         refund(approved)
     assert scene.ran == [approved]
@@ -209,23 +210,23 @@ def test_other_arguments_are_refused_and_leave_the_approval(scene, approved, oth
 def test_a_token_is_inert_without_a_yes(scene):
     refund, mail = (scene.tool(name, scene.gate.require_token) for name in ("refund", "send_mail"))
     call = scene.gate.propose("refund", {"amount": 40})
-    assert "gate.token" in str(pytest.raises(InvalidToken, refund).value)
+    assert "gate.token" in str(raised(InvalidToken, refund))
     with scene.gate.token("made-up"):
-        assert pytest.raises(InvalidToken, refund).value.code == "bad_token"
+        assert raised(InvalidToken, refund).code == "bad_token"
     with scene.gate.token(call.token):
-        pytest.raises(Pending, refund)
-        pytest.raises(Pending, scene.gate.wait, call, 0)
-        assert pytest.raises(InvalidToken, mail).value.code == "wrong_tool"
+        raised(Pending, refund)
+        raised(Pending, scene.gate.wait, call, 0)
+        assert raised(InvalidToken, mail).code == "wrong_tool"
         scene.owner.deny(call, "not today")
-        assert pytest.raises(Denied, refund).value.reason == "not today"
-    assert pytest.raises(Denied, scene.gate.wait, call).value.reason == "not today"
+        assert raised(Denied, refund).reason == "not today"
+    assert raised(Denied, scene.gate.wait, call).reason == "not today"
     assert scene.ran == []
 
 
 def test_the_asker_cannot_answer(scene):
     call = scene.gate.propose("refund", {})
     for attempt in (scene.gate.approve, scene.gate.link):
-        assert pytest.raises(RequestError, attempt, call).value.status == 403
+        assert raised(RequestError, attempt, call).status == 403
     assert scene.states() == ["pending"]
     assert "/approve#" in scene.owner.link(call)
 
@@ -241,7 +242,7 @@ def test_a_bad_key_is_a_fault_of_the_program(both, key, error):
 
 
 def test_an_id_stays_within_its_path(scene):
-    assert pytest.raises(RequestError, scene.gate.get, "x y/../../calls?\r\n").value.status == 404
+    assert raised(RequestError, scene.gate.get, "x y/../../calls?\r\n").status == 404
 
 
 def test_listing_follows_every_page(scene):
@@ -253,6 +254,6 @@ def test_listing_follows_every_page(scene):
 def test_an_admin_pauses_and_resumes(scene):
     admin, search = scene.client("root", "admin"), scene.tool("search")
     assert [pause.tool for pause in admin.pause(tool="sea*")] == ["sea*"]
-    pytest.raises(Blocked, search)
+    raised(Blocked, search)
     assert scene.ran == []
     assert (admin.resume(tool="sea*"), search()) == ([], "done")

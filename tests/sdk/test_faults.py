@@ -12,6 +12,7 @@ import pytest
 
 from gate_client import Gate, Pending, RequestError, Unavailable
 from tests.harness import POLICY, eventually
+from tests.sdk.raising import raised
 
 
 def keys(requests):
@@ -38,7 +39,7 @@ def test_an_allowed_call_whose_reply_is_lost_runs_once(both, relay_to):
 def test_an_answer_that_is_not_gates_is_a_no(both, relay_to, status):
     relay = relay_to(both, retry_for=0.1)
     relay.fault = lambda request: status
-    refusal = pytest.raises(Unavailable, both.tool("search")).value
+    refusal = raised(Unavailable, both.tool("search"))
     assert (both.ran, relay.sent("/elsewhere")) == ([], [])
     assert "try again later" in refusal.for_model
 
@@ -47,10 +48,10 @@ def test_a_service_that_is_down_or_silent_is_unavailable(both, relay_to):
     relay = relay_to(both, retry_for=0, timeout=0.2)
     released = threading.Event()
     relay.fault = lambda request: released.wait() and 503
-    pytest.raises(Unavailable, both.tool("search"))
+    raised(Unavailable, both.tool("search"))
     released.set()
     relay.close()
-    refusal = pytest.raises(Unavailable, both.tool("search")).value
+    refusal = raised(Unavailable, both.tool("search"))
     assert (both.ran, refusal.__context__) == ([], None)
 
 
@@ -59,10 +60,10 @@ def test_nothing_runs_while_redis_is_down_and_a_wait_rides_through(stage, flavou
     result = scene.begin(scene.tool())
     before = scene.asked()
     scene.site.redis.kill()
-    pytest.raises(Unavailable, scene.tool("search", Gate(scene.site.url, scene.key, retry_for=0.2).tool))
+    raised(Unavailable, scene.tool("search", Gate(scene.site.url, scene.key, retry_for=0.2).tool))
     assert scene.ran == []
     scene.site.redis.start()
-    assert pytest.raises(RequestError, scene.owner.approve, before).value.code == "stale_epoch"
+    assert raised(RequestError, scene.owner.approve, before).code == "stale_epoch"
     scene.owner.approve(scene.owner.get(before))
     assert (result.result(), scene.ran) == ("done", [40])
 
@@ -100,7 +101,7 @@ def test_a_failure_to_report_hides_neither_result_nor_exception(both, relay_to, 
     relay_to(both, retry_for=0.1).fault = lambda request: 503 if request.path.endswith("/outcome") else None
     search = both.wrap(lambda n: 1 / n, name="search")
     assert search(2) == 0.5
-    pytest.raises(ZeroDivisionError, search, 0)
+    raised(ZeroDivisionError, search, 0)
     assert caplog.text.count("Could not report") == 2
 
 
@@ -175,7 +176,7 @@ async def test_a_body_that_is_cancelled_is_reported_as_failed(scene):
 
 
 async def test_many_waiting_calls_do_not_hold_up_the_next_even_past_the_socket_allowance(scene, awaited):
-    scene.gate._session.long_polls = threading.Semaphore(70)
+    scene.gate._session.max_long_polls = 70
     waiting = [asyncio.create_task(awaited(n=n)) for n in range(80)]
     await asyncio.to_thread(eventually, lambda: len(scene.owner.pending()) == 80)
     await awaited("search")
@@ -212,5 +213,5 @@ def test_a_forked_child_has_its_own_connection_and_keys(scene, relay_to):
 def test_an_outage_that_outlasts_the_wait_leaves_the_call_to_be_resumed(both, relay_to):
     relay = relay_to(both, retry_for=0.02)
     relay.fault = lambda request: 503 if "wait=" in request.path else None
-    call = pytest.raises(Unavailable, both.tool()).value.call
-    assert (pytest.raises(Pending, both.tool(wait=0)).value.call, both.ran) == (call, [])
+    call = raised(Unavailable, both.tool()).call
+    assert (raised(Pending, both.tool(wait=0)).call, both.ran) == (call, [])

@@ -3,10 +3,10 @@
 import ssl
 import subprocess
 
-import pytest
 from opentelemetry import baggage, context, trace
 
 from gate_client import Gate, Unavailable
+from tests.sdk.raising import raised
 from tests.sdk.relay import Relay
 
 
@@ -52,7 +52,7 @@ def test_tls_is_verified(both, tmp_path, monkeypatch):
         return both.tool("search", Gate(relay.url, both.key, retry_for=0, **options).tool)()
 
     try:
-        pytest.raises(Unavailable, search).match("CERTIFICATE_VERIFY_FAILED")
+        assert "CERTIFICATE_VERIFY_FAILED" in str(raised(Unavailable, search))
         assert (both.ran, relay.requests) == ([], [])
         assert search(tls=ssl.create_default_context(cafile=cert)) == "done"
         monkeypatch.setenv("SSL_CERT_FILE", str(cert))

@@ -5,6 +5,7 @@ import pytest
 
 from gate_client import Blocked, RequestError, run_id
 from gate_client.models import Narrowing
+from tests.sdk.raising import raised
 
 FILES = """
 approvers: {{owner: {{}}}}
@@ -66,7 +67,7 @@ def test_a_run_is_joined_once_but_every_narrowing_is_sent(scene, relay_to):
             assert scene.gate.allowed_tools(["refund", "search", "nothing"]) == ["refund", "search"]
     assert len(relay.sent("/runs")) == 1
     with scene.gate.run("chat", budget=Narrowing(tools=["search"])):
-        pytest.raises(Blocked, scene.tool())
+        raised(Blocked, scene.tool())
     assert (scene.gate.allowed_tools(["refund", "search"], run="chat"), scene.ran) == (["search"], [])
 
 
@@ -79,13 +80,13 @@ def test_a_remembered_run_does_not_hide_a_conflict(scene):
 def test_an_ended_run_takes_no_calls(scene):
     with scene.gate.run("chat") as run:
         assert scene.gate.end_run(run).ended
-        pytest.raises(Blocked, scene.tool("search"))
+        raised(Blocked, scene.tool("search"))
     assert scene.ran == []
 
 
 def test_the_user_comes_from_the_host_and_confirms_through_it(scene):
     host = scene.client("shop", "host", roles=["support"])
-    pytest.raises(RequestError, scene.gate.open_run, user="customer-17")
+    raised(RequestError, scene.gate.open_run, user="customer-17")
     with scene.gate.run(host.open_run(user="customer-17", agent="bot").id):
         call = scene.gate.propose("cancel_order", {})
         assert [waiting.id for waiting in host.pending()] == [call.id]
@@ -98,7 +99,7 @@ def test_decimals_meet_rules_and_limits_exactly(files):
     with files.gate.run(budget={"limits": {"refunded": Decimal("0.3")}}):
         refund(Decimal("0.10"))
         refund(Decimal("0.20"))
-        pytest.raises(Blocked, refund, Decimal("0.01"))
+        raised(Blocked, refund, Decimal("0.01"))
     assert files.ran == [Decimal("0.10"), Decimal("0.20")]
 
 
@@ -108,7 +109,7 @@ def test_a_symlink_within_the_budget_is_followed(files, tmp_path):
 
 @pytest.mark.parametrize("path", ["in/far", "in/far/secret", "in/far/../notes", "in/maze"])
 def test_a_symlink_that_leads_out_is_blocked(files, tmp_path, path):
-    refusal = pytest.raises(Blocked, files.tool("read"), tmp_path / path).value
+    refusal = raised(Blocked, files.tool("read"), tmp_path / path)
     assert files.ran == []
     assert files.gate.get(refusal.call).state in ("failed", "blocked")
 
@@ -118,6 +119,6 @@ def test_an_approved_write_through_a_dangling_symlink_is_blocked(files, tmp_path
     call = files.gate.propose("write", {"amount": path})
     files.owner.approve(call)
     with files.gate.token(call.token):
-        refusal = pytest.raises(Blocked, files.tool("write", files.gate.require_token), path).value
+        refusal = raised(Blocked, files.tool("write", files.gate.require_token), path)
     assert (refusal.cause, files.ran, files.states()) == ("path", [], ["failed"])
     assert "dangling" not in refusal.for_model

@@ -12,6 +12,7 @@ import pytest
 from pydantic import SecretStr, TypeAdapter
 
 from gate_client import BadArguments, ConfigError, Gate, Pending
+from tests.sdk.raising import raised
 
 
 @dataclass
@@ -26,7 +27,7 @@ def order(lines: list[Line], note: str | None = None, *, rush: bool = False) -> 
 
 
 def asked_for(scene, function, *args, **kwargs):
-    return scene.owner.get(pytest.raises(Pending, function, *args, **kwargs).value.call)
+    return scene.owner.get(raised(Pending, function, *args, **kwargs).call)
 
 
 @pytest.mark.parametrize("decorator", ["tool", "require_token"])
@@ -68,14 +69,14 @@ def test_variadic_arguments_are_shown(scene):
         scene.ran.append(first)
 
     assert asked_for(scene, refund, 1, 2, 3, x=4).args == {"first": 1, "rest": [2, 3], "x": 4}
-    pytest.raises(BadArguments, refund, 1, first=2).match("'first'")
-    pytest.raises(TypeError, refund)
+    assert "'first'" in str(raised(BadArguments, refund, 1, first=2))
+    raised(TypeError, refund)
     assert scene.ran == []
 
 
 @pytest.mark.parametrize("value", [SecretStr("hunter2"), object(), threading.Lock(), float("nan")], ids=type)
 def test_a_value_that_hides_something_is_refused_before_any_request(both, value):
-    refusal = pytest.raises(BadArguments, both.tool("search"), value).value
+    refusal = raised(BadArguments, both.tool("search"), value)
     assert "'amount'" in str(refusal)
     assert (both.ran, both.states()) == ([], [])
 
@@ -137,6 +138,6 @@ def test_what_cannot_be_gated_is_refused_at_once():
     def rows():
         yield
 
-    pytest.raises(ConfigError, Gate().tool, rows).match("generator")
-    pytest.raises(ConfigError, Gate().tool, "refund").match("name=")
-    pytest.raises(ConfigError, Gate().tool(context=["db"]), order).match("'db'")
+    assert "generator" in str(raised(ConfigError, Gate().tool, rows))
+    assert "name=" in str(raised(ConfigError, Gate().tool, "refund"))
+    assert "'db'" in str(raised(ConfigError, Gate().tool(context=["db"]), order))

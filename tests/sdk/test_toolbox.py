@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from gate_client import AsyncToolbox, ConfigError, Gate, Toolbox, ToolError
 from gate_client.sources import Sources
+from tests.sdk.raising import raised
 
 
 class Filter(BaseModel):
@@ -57,7 +58,7 @@ def test_definitions_follow_the_role_in_each_shape(scene, tools):
     with scene.gate.run(role="guest"):
         assert tools.definitions() == [{"type": "function", "function": function}]
         assert tools.definitions("openai-responses") == [{"type": "function", **function, "strict": False}]
-    pytest.raises(ConfigError, tools.definitions, "other")
+    raised(ConfigError, tools.definitions, "other")
 
 
 @pytest.mark.parametrize("encode", [json.dumps, dict, lambda args: json.dumps(args).encode()])
@@ -190,9 +191,9 @@ def test_what_cannot_be_offered_is_refused_at_registration():
 
     tools = Toolbox(Gate())
     assert tools.add(fine) is fine
-    pytest.raises(ConfigError, tools.add, fine).match("already")
-    pytest.raises(ConfigError, tools.add, fine, name="other", computed={"x": len}).match("'x'")
-    pytest.raises(ConfigError, tools.add, later).match("AsyncToolbox")
-    pytest.raises(ConfigError, tools.add, opaque).match("JSON Schema")
-    pytest.raises(ConfigError, tools.add, lambda *args: None).match(r"\*args")
-    pytest.raises(ConfigError, tools.add, Gate().tool(fine)).match("gated already")
+    assert "already" in str(raised(ConfigError, tools.add, fine))
+    assert "'x'" in str(raised(ConfigError, tools.add, fine, name="other", computed={"x": len}))
+    assert "AsyncToolbox" in str(raised(ConfigError, tools.add, later))
+    assert "JSON Schema" in str(raised(ConfigError, tools.add, opaque))
+    assert "*args" in str(raised(ConfigError, tools.add, lambda *args: None))
+    assert "gated already" in str(raised(ConfigError, tools.add, Gate().tool(fine)))
