@@ -1,0 +1,75 @@
+"""Approvers who have signed in.
+
+A session's secret comes in two halves, and each is useless alone. One is an HttpOnly cookie, which no script
+can read. The other, the proof, is kept in the page's own origin and sent as a header. No other site can send
+it, and neither does a server on another port of the same host receive it, as it does the cookie.
+"""
+
+import secrets
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from gate_service.actions.decide import PASSKEY_HOLDERS
+from gate_service.actions.service import Service
+from gate_service.actions.tables import Table
+from gate_service.actions.transactions import Txn, transact
+from gate_service.core.callers import Caller
+from gate_service.core.refusals import Refusal
+
+
+class Session(msgspec.Struct, frozen=True, omit_defaults=True):
+    identity: str  # the policy of the moment says which approver that is
+    via: Literal["oidc-session", "passkey-session"]
+    expires_at: int
+    sso_groups: tuple[str, ...] = ()
+    passkey: str | None = None
+
+
+class Halves(NamedTuple):
+    cookie: str
+    proof: str
+
+
+SESSIONS: Table[Session] = Table("session", Session)
+
+
+def start_session(txn: Txn, session: Session) -> Halves:
+    if not txn.policy.knows(session.identity, session.sso_groups):
+        raise Refusal("forbidden", "This account is not an approver here.", cause="not_an_approver")
+    halves = Halves(f"session1.{secrets.token_urlsafe(32)}", f"proof1.{secrets.token_urlsafe(32)}")
+    txn.put(SESSIONS, _key(txn.service, halves), session, expires_at=session.expires_at)
+    txn.caller = _holder(txn.service, session, txn.caller.request_id)
+    txn.event("signed_in", subject=session.passkey or session.identity)
+    return halves
+
+
+async def session_holder(service: Service, halves: Halves, request_id: str | None) -> Caller:
+    session = await service.load(SESSIONS, _key(service, halves))
+    if session is None or session.expires_at <= service.store.now():
+        raise Refusal("unauthenticated", "Your session has ended. Sign in again.", cause="session")
+    caller = _holder(service, session, request_id)
+    if not service.policy.knows(session.identity, session.sso_groups):
+        cause, words = "removed", "You are no longer an approver here."
+    elif session.passkey and session.passkey not in (await service.load(PASSKEY_HOLDERS, caller.name) or {}):
+        cause, words = "passkey_revoked", "The passkey that you signed in with has been revoked."
+    else:
+        return caller
+    await transact(service, caller, end_session, halves, cause)
+    raise Refusal("unauthenticated", words, cause=cause)
+
+
+async def end_session(txn: Txn, halves: Halves, cause: str | None = None) -> None:
+    key = _key(txn.service, halves)
+    if await txn.get(SESSIONS, key):
+        txn.put(SESSIONS, key, None)
+        txn.event("signed_out", cause=cause)
+
+
+def _key(service: Service, halves: Halves) -> str:
+    return service.hasher.name(b"session", *halves)
+
+
+def _holder(service: Service, session: Session, request_id: str | None) -> Caller:
+    person = service.policy.person(session.identity)
+    return Caller("approver", person, session.via, request_id, sso_groups=session.sso_groups)

@@ -1,0 +1,130 @@
+"""`gate pending`, `gate approve` and `gate deny`: an approver's side, over HTTP."""
+
+import json
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+import click
+
+from gate_client import Call, Gate, GateError
+from gate_client.models import MAX_REASON
+from gate_service.core.display import call_as_text, count, reveal
+
+LISTED_LINES = 40
+
+_NOT_AN_APPROVER = "This key does not decide calls. Set GATE_API_KEY to an approver's key."
+
+
+def show_call(call: Call) -> str:
+    """For `click.echo`, which drops the colours where there is no terminal."""
+    return call_as_text(
+        call,
+        datetime.now(UTC),
+        shutil.get_terminal_size((100, 24)).columns,
+        lambda text: click.style(text, fg="yellow", bold=True),
+    )
+
+
+def _check_id(context: click.Context, parameter: click.Parameter, value: str) -> str:
+    if not re.fullmatch(r"[0-9a-f]{4,32}", value := value.strip().lower()):
+        raise click.BadParameter("give a call's id, or at least its first 4 characters")
+    return value
+
+
+def _check_reason(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+    if value and len(value) > MAX_REASON:
+        raise click.BadParameter(f"use at most {MAX_REASON} characters")
+    return value or None
+
+
+call_argument = click.argument("call_id", metavar="ID", callback=_check_id)
+
+
+@click.command()
+@click.option("--limit", default=20, show_default=True, type=click.IntRange(1), help="How many to show.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def pending(limit: int, as_json: bool) -> None:
+    """Show the calls that wait for you, oldest first. Needs GATE_URL and an approver's GATE_API_KEY."""
+    with _connected() as gate:
+        calls = gate.pending(limit=limit + 1)
+    if as_json:
+        listed = [call.model_dump(mode="json", exclude={"token"}) for call in calls[:limit]]
+        click.echo(json.dumps(listed, indent=2))
+    elif not calls:
+        click.echo("Nothing is waiting for you.")
+    else:
+        click.echo("\n\n".join(map(_listed, calls[:limit])))
+    if len(calls) > limit:
+        click.echo("\nMore calls are waiting. Raise --limit to see them.", err=True)
+
+
+@click.command()
+@call_argument
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@click.option("--reason", callback=_check_reason, help="Kept with the decision.")
+@click.option("--epoch", help="With --yes, for a call that may have run: its present epoch.")
+def approve(call_id: str, yes: bool, reason: str | None, epoch: str | None) -> None:
+    """Show a call, ask, and approve it. ID may be cut short while it fits only one waiting call."""
+    with _connected() as gate:
+        call = _find(gate, call_id)
+        if call.state == "pending":
+            click.echo(show_call(call) + "\n")
+            if call.needs_passkey:
+                raise click.ClickException(f"This tool is approved only with a passkey, at {call.url}")
+            # A script that is run again must not answer a question that has changed.
+            if yes and call.may_have_run and epoch is None:
+                raise click.ClickException(f"Once you know that it did not run, add --epoch {call.epoch}")
+            if not yes and not click.confirm(f"Approve {reveal(call.tool)} with these arguments?"):
+                raise click.ClickException("Nothing was decided.")
+        call = gate.approve(call, reason, epoch=epoch)
+    if call.state == "pending":
+        missing = count(call.quorum - len(call.decisions), "more approval")
+        click.echo(f"Your approval is recorded. {call.id} needs {missing}.")
+    else:
+        click.echo(f"Approved {call.id}." + ("" if call.state == "approved" else f" State: {call.state}."))
+
+
+@click.command()
+@call_argument
+@click.option("--reason", callback=_check_reason, help="The agent is told this.")
+def deny(call_id: str, reason: str | None) -> None:
+    """Deny a call. ID may be cut short while it fits only one waiting call."""
+    with _connected() as gate:
+        call = _find(gate, call_id)
+        if call.state == "pending":
+            click.echo(show_call(call) + "\n")
+        gate.deny(call, reason)
+    click.echo(f"Denied {call.id}.")
+
+
+@contextmanager
+def _connected() -> Iterator[Gate]:
+    try:
+        with Gate(retry_for=2) as gate:
+            yield gate
+    except GateError as error:
+        raise click.ClickException(reveal(error.detail)) from None
+
+
+def _find(gate: Gate, start: str) -> Call:
+    ids = [start] if len(start) == 32 else [call.id for call in gate.pending() if call.id.startswith(start)]
+    if not ids:
+        raise click.ClickException(f"No call that waits for you starts with {start}. See `gate pending`.")
+    if len(ids) > 1:
+        raise click.ClickException(f"{len(ids)} waiting calls start with {start}. Give more of the id.")
+    call = gate.get(ids[0])
+    if call.state == "pending" and call.args is None:
+        raise click.ClickException(_NOT_AN_APPROVER)
+    return call
+
+
+def _listed(call: Call) -> str:
+    """Arguments are shown whole or not at all."""
+    text = show_call(call)
+    if (lines := text.count("\n") + 1) <= LISTED_LINES:
+        return text
+    head = show_call(call.model_copy(update={"args": None, "thought": None}))
+    return f"{head}\n\n  It takes {lines:,} lines. `gate approve {call.id[:8]}` shows them before it asks."

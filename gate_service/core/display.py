@@ -1,0 +1,362 @@
+"""How a call is put before a person, on the page and in the terminal alike.
+
+Nothing is left out, and nothing can pose as something else. What the eye would miss is spelt out between
+⟦ and ⟧. Gate's own signs are spelt out too when they occur in a value, so a value cannot forge one.
+"""
+
+import heapq
+import json
+import re
+import unicodedata
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import lru_cache
+from itertools import groupby
+from typing import Any, Literal
+
+import idna
+
+from gate_client.models import Call
+
+MAX_FIELDS = 2_000  # what does not fit a form of this size, or of this depth, is shown as JSON
+MAX_LEVELS = 6
+LONG = 2_000  # characters
+DETAILED_MARKS = 500  # later ones give only the code point, so that the text stays in proportion
+
+Kind = Literal["text", "number", "boolean", "null", "list", "object"]
+Concern = Literal["direction", "invisible", "lookalike", "padding"]
+
+CONCERNS: dict[Concern, str] = {
+    "direction": "characters that change the direction of text",
+    "invisible": "characters that cannot be seen",
+    "lookalike": "letters or hosts that may pose as others",
+    "padding": "long runs of blank space",
+}
+SIGNS = {"↵": "line break", "⇥": "tab", "␣": "no-break space"}
+MAY_HAVE_RUN = (
+    "Gate's store restarted or failed over while this call was open, so it may have run already. "
+    "Check that it did not before you approve, or it could happen twice."
+)
+MARK = re.compile("⟦[^⟦⟧]*⟧")
+
+_RESERVED = "⟦⟧〚〛↵⇥␣"
+_BLANK_GLYPHS = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0d\uffa0\ufffc"
+    "\U0001d159\U000e0100-\U000e01ef]"
+)
+_DIRECTION = re.compile("[\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]")
+_TAGS = re.compile("[\U000e0020-\U000e007e]+")
+_POSES_AS_LATIN = re.compile(
+    "[\u0391\u0392\u0395-\u0397\u0399\u039a\u039c\u039d\u039f\u03a1\u03a4\u03a5\u03a7"  # Greek
+    "\u03b1\u03b3\u03b9\u03ba\u03bd\u03bf\u03c1\u03c5\u03f2\u03f3\u03f9"
+    "\u0400-\u052f\u0531-\u0587\u13a0-\u13f5\u2c80-\u2ce4\ua4d0-\ua4f7"  # Cyrillic, Armenian, Cherokee ...
+    "\u0251\u0261\u1d00-\u1d22\u212a\u2160-\u217f\uff21-\uff3a\uff41-\uff5a\U0001d400-\U0001d7ff]"
+)
+_FILE_TYPE = re.compile("csv|docx?|gif|html?|jpe?g|js|json|log|mp[34]|odt|pdf|png|pptx?|svg|txt|xlsx?|xml")
+_PLAIN_NAME = re.compile(r"[A-Za-z_$@][A-Za-z0-9_.-]*")
+_to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+
+
+@lru_cache(maxsize=8192)
+def _shape(char: str) -> str:
+    """One letter for the character's class. ASCII: `L` letter, `0` digit; blanks and punctuation as they are.
+
+    Others: h hidden, j joiner, v emoji selector, e symbol, m combining, n no-break space, p punctuation,
+    l Latin, c could pose as Latin, r right-to-left, x any other letter.
+    """
+    category = unicodedata.category(char)
+    if char in "\n\r\t" or " " <= char <= "~":
+        return "L" if char.isalpha() else "0" if char.isdigit() else char
+    if char in "\u200c\u200d\ufe0e\ufe0f\xa0":
+        return "n" if char == "\xa0" else "j" if char < "\ufe0e" else "v"
+    if category[0] in "CZ" or char in _RESERVED or _BLANK_GLYPHS.match(char):
+        return "h"
+    if _POSES_AS_LATIN.match(char):
+        return "c"
+    if category[0] in "MSP":
+        return {"M": "m", "S": "e", "P": "p"}[category[0]]
+    if unicodedata.bidirectional(char) in ("R", "AL"):
+        return "r"
+    return "l" if unicodedata.name(char, "").startswith("LATIN") else "x"
+
+
+def _shapes(text: str) -> str:
+    return text.translate({ord(char): _shape(char) for char in set(text)})
+
+
+# These two run over shapes. Persian and Indic words need their joiners, and so do emoji.
+_ODDITIES = re.compile(
+    r"(?P<padding>\n(?:[ \t\rn]*+\n){4,}|[ \tn]{32,})"
+    r"|(?P<edge>\A +| +\Z)"
+    r"|(?P<hidden>(?:h|\r(?!\n)|(?<![rxemv])j|j(?![rxem])|(?<![e0#*p])v|(?<=mmmm)m)++)"
+    r"|(?P<mixed>(?<![Llc])(?=c*+[Ll])(?=[Ll]*+c)[Llc]++)"
+)
+_HOSTS = re.compile(
+    r"(?<=://)(?P<url>[^\s/?#\"'<>\\n]++)"
+    r"|(?<=[L0a-z]@)(?P<mail>[L0a-mo-z.-]++)"
+    r"|(?<![L0lcxrm.-])[L0lcxrm-]++(?:\.[L0lcxrm-]++)++(?!@)"
+)
+_SIGNED = {"\r": "⟦CR⟧", "\n": "↵\n", "\t": "⇥", "\xa0": "␣"}
+_BLANK_NAMES = {" ": "space", "\n": "line break", "\r": "CR", "\t": "tab", "\xa0": "no-break space"}
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+class Revealer:
+    """Makes text safe to read, and keeps a note of what it found."""
+
+    def __init__(self) -> None:
+        self.concerns: set[Concern] = set()
+        self._details_left = DETAILED_MARKS
+
+    def reveal(self, text: str, *, is_json: bool = False) -> str:
+        shapes = _shapes(text)
+        if is_json:  # the n of \n is no part of the next word
+            shapes = shapes.replace("\\\\", "//").replace("\\L", "\\;")
+        parts, done = [], 0
+        for start, end, shown in heapq.merge(self._oddities(text, shapes), self._hosts(text, shapes)):
+            parts += text[done:start], shown
+            done = max(done, end)
+        revealed = "".join(parts) + text[done:]
+        for char, sign in _SIGNED.items():
+            revealed = revealed.replace(char, sign)
+        return revealed
+
+    def _detailed(self) -> bool:
+        self._details_left -= 1
+        return self._details_left >= 0
+
+    def _oddities(self, text: str, shapes: str) -> Iterator[tuple[int, int, str]]:
+        for match in _ODDITIES.finditer(shapes):
+            start, end = match.span()
+            found = text[start:end]
+            if match.lastgroup == "hidden":
+                yield start, end, self._hidden(found)
+            elif match.lastgroup == "mixed":
+                yield start, end, self._mixed(found, match[0])
+            else:
+                if match.lastgroup == "padding":
+                    self.concerns.add("padding")
+                blanks = ", ".join(count(n, _BLANK_NAMES[char]) for char, n in Counter(found).items())
+                yield start, end, f"⟦{blanks}⟧"
+
+    def _hidden(self, run: str) -> str:
+        if run.strip(_RESERVED):
+            self.concerns.add("direction" if _DIRECTION.search(run) else "invisible")
+        if _TAGS.fullmatch(run):  # an invisible copy of ASCII, which models read
+            return f"⟦invisible text: {''.join(chr(ord(tag) - 0xE0000) for tag in run)}⟧"
+        return "".join(self._spell(char, len(list(same))) for char, same in groupby(run))
+
+    def _spell(self, char: str, times: int = 1, glyph: str = "") -> str:
+        name = f" {unicodedata.name(char, '').lower()}".rstrip() if self._detailed() else ""
+        return f"⟦{glyph}U+{ord(char):04X}{name}{f', {times:,} times' if times > 1 else ''}⟧"
+
+    def _mixed(self, word: str, shapes: str) -> str:
+        self.concerns.add("lookalike")
+        strangers = "c" if shapes.count("c") * 2 <= len(word) else "Ll"
+        return "".join(
+            self._spell(char, glyph=f"{char} ") if shape in strangers else char
+            for char, shape in zip(word, shapes, strict=True)
+        )
+
+    def _hosts(self, text: str, shapes: str) -> Iterator[tuple[int, int, str]]:
+        if text.isascii() and "@" not in text:
+            return
+        for match in _HOSTS.finditer(shapes):
+            end = match.start() + len(match[0].rstrip("pe.,;)"))
+            user, _, host = text[match.start() : end].rpartition("@")
+            if host.isascii() and "." not in user.partition(":")[0]:
+                continue
+            if match.lastgroup or _reads_as_host(host, match[0]):
+                self.concerns.add("lookalike")
+                yield end, end, f"⟦real host: {self._in_ascii(host)}⟧"
+
+    def _in_ascii(self, host: str) -> str:
+        name, colon, port = host.partition(":")
+        if len(name) < 254 and self._detailed():
+            with suppress(UnicodeError):  # it is then spelt in escapes
+                name = idna.encode(name, uts46=True).decode()
+        return ascii(name + colon + port)[1:-1]
+
+
+def _reads_as_host(dotted: str, shapes: str) -> bool:
+    """As against a file's name, or an abbreviation in Ukrainian."""
+    ending = dotted.rpartition(".")[2]
+    if ending.isascii():
+        return bool(re.fullmatch("[a-z]{2,}", ending)) and not _FILE_TYPE.fullmatch(ending)
+    return shapes.startswith("L") and shapes.endswith("c")
+
+
+def reveal(text: str) -> str:
+    """For a name or a short remark, on one line."""
+    return Revealer().reveal(text).replace("\n", "")
+
+
+def runs_right_to_left(text: str) -> bool:
+    """By most of its letters. Going by the first would let one letter turn a command around."""
+    shapes = "" if text.isascii() else _shapes(text)
+    return shapes.count("r") > shapes.count("L")
+
+
+@dataclass(slots=True)
+class Field:
+    """One value. `name` and `text` are revealed. A list or object has `fields`, or else JSON as its text."""
+
+    name: str
+    kind: Kind
+    note: str  # its type and size, in words
+    text: str = ""
+    rtl: bool = False
+    fields: list["Field"] = field(default_factory=list)
+
+    @property
+    def length(self) -> int:
+        return len(self.name) + len(self.text) + sum(inner.length + 20 for inner in self.fields)
+
+
+@dataclass(slots=True)
+class Form:
+    root: Field
+    concerns: list[str]
+
+
+def lay_out(args: dict[str, Any]) -> Form:
+    """Breadth first, so that the outer names are the last to give way to JSON."""
+    revealer, room = Revealer(), MAX_FIELDS
+    root = _field(revealer, "", args)
+    waiting: deque[tuple[Field, Any, int]] = deque([(root, args, 0)])
+    objects = []
+    while waiting:
+        parent, value, level = waiting.popleft()
+        if len(value) > room or level == MAX_LEVELS:
+            parent.text = _as_json(revealer, value)
+            continue
+        room -= len(value)
+        if parent.kind == "object":
+            objects.append(parent)
+        for key, item in value.items() if parent.kind == "object" else enumerate(value, 1):
+            parent.fields.append(child := _field(revealer, _name(revealer, key), item))
+            if item and child.kind in ("list", "object"):
+                waiting.append((child, item, level + 1))
+    for (
+        each
+    ) in objects:  # the order of names means nothing, and a short value must not hide behind a long one
+        each.fields.sort(key=lambda inner: inner.length > LONG)
+    return Form(root, [words for concern, words in CONCERNS.items() if concern in revealer.concerns])
+
+
+def _name(revealer: Revealer, key: str | int) -> str:
+    if isinstance(key, int):
+        return f"#{key}"
+    return key if _PLAIN_NAME.fullmatch(key) else revealer.reveal(_to_json(key), is_json=True)
+
+
+def _field(revealer: Revealer, name: str, value: Any) -> Field:
+    match value:
+        case str():
+            note = f"text, {count(len(value), 'character')}" if len(value) > 200 else "text"
+            text = revealer.reveal(value)
+            return Field(name, "text", note if value else "empty text", text, runs_right_to_left(value))
+        case list() if value:
+            return Field(name, "list", f"list of {len(value):,}")
+        case dict() if value:
+            return Field(name, "object", count(len(value), "field"))
+        case list():
+            return Field(name, "list", "empty list", "[]")
+        case dict():
+            return Field(name, "object", "no fields", "{}")
+        case bool():
+            return Field(name, "boolean", "true or false", _to_json(value))
+        case None:
+            return Field(name, "null", "no value", "null")
+        case _:
+            return Field(name, "number", "number", _to_json(value))
+
+
+_RTL_STRING_END = re.compile(r'[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff][^"]*+"')
+
+
+def _as_json(revealer: Revealer, value: list[Any] | dict[str, Any]) -> str:
+    text = _to_json(value)
+    if isinstance(value, list) and len(value) > 1 and len(text) > 20 * len(value):
+        text = "[" + ",\n ".join(map(_to_json, value)) + "]"
+    revealed = revealer.reveal(text, is_json=True).replace("↵", "")
+    # A left-to-right mark after each right-to-left string keeps it from trading places with its neighbour.
+    return _RTL_STRING_END.sub("\\g<0>\u200e", revealed)
+
+
+def pieces(text: str, size: int) -> Iterator[str]:
+    """Cut revealed text after a line or a word where it can, and before a mark rather than inside it."""
+    start = 0
+    while len(text) - start > size:
+        limit, least = start + size, start + size // 2
+        end = (text.rfind("\n", least, limit) + 1) or (text.rfind(" ", least, limit) + 1) or limit
+        if (opening := text.rfind("⟦", start + 1, end)) > text.rfind("⟧", start, end):
+            end = opening
+        yield text[start:end]
+        start = end
+    yield text[start:]
+
+
+def span_of_time(seconds: float) -> str:
+    minutes = int(seconds) // 60
+    if minutes < 1:
+        return f"{max(int(seconds), 0)} s"
+    return f"{minutes} min" if minutes < 120 else f"{minutes // 60} h"
+
+
+def call_as_text(call: Call, now: datetime, width: int = 100, stress: Callable[[str], str] = str) -> str:
+    """A call for a terminal. `stress` styles marks and warnings, which read the same without it."""
+    whom = f" for {reveal(call.user)}" if call.user else ""
+    left = f", {span_of_time((call.expires_at - now).total_seconds())} left" if call.expires_at else ""
+    lines = [f"{reveal(call.tool)}  {reveal(call.id)}"]
+    lines += _wrapped("  ", f"asked by {reveal(call.agent)}{whom}, as {reveal(call.role)}{left}", width)
+    if call.quorum > 1:
+        agreed = [reveal(each.by) for each in call.decisions if each.decision == "approve"]
+        lines.append(f"  {len(agreed)} of {call.quorum} approvals" + f": {', '.join(agreed)}" * bool(agreed))
+    warnings = [MAY_HAVE_RUN] if call.may_have_run else []
+    if call.args is not None:
+        form = lay_out(call.args)
+        lines += ["", "  Arguments:" if call.args else "  No arguments."]
+        for each in form.root.fields or [form.root] * bool(call.args):
+            lines += _field_lines(each, "    ", width)
+        if form.concerns:
+            warnings.append(f"The arguments hold {'; '.join(form.concerns)}. Gate has marked the places.")
+    if call.thought:
+        lines += ["", "  The model says (unverified):"]
+        lines += _wrapped("    │ ", Revealer().reveal(call.thought), width)
+    lines = [MARK.sub(lambda mark: stress(mark[0]), line) for line in lines]
+    for warning in warnings:  # last, where they have not scrolled away
+        lines += ["", *(stress(f"  ! {piece}") for piece in pieces(warning, width - 4))]
+    return "\n".join(lines)
+
+
+def _field_lines(shown: Field, indent: str, width: int) -> Iterator[str]:
+    value = f'"{shown.text}"' if shown.kind == "text" else shown.text
+    line = f"{shown.name}: {value}"
+    if value and "\n" not in line and len(line) <= _room(indent, line, width):
+        yield indent + line
+        return
+    yield from _wrapped(indent, f"{shown.name} ({shown.note}):".lstrip(), width, f"{indent}┆ ")
+    if value:
+        yield from _wrapped(f"{indent}  │ ", value, width)
+    for inner in shown.fields:
+        yield from _field_lines(inner, f"{indent}  ", width)
+
+
+def _wrapped(margin: str, text: str, width: int, next_margin: str = "") -> Iterator[str]:
+    """Wrapped here, because a line that the terminal wraps could pose as another argument."""
+    for line in text.split("\n"):
+        for piece in pieces(line, _room(next_margin or margin, line, width)):
+            yield margin + piece
+            margin = next_margin or margin
+
+
+def _room(margin: str, line: str, width: int) -> int:
+    wide = not line.isascii() and any(unicodedata.east_asian_width(char) in "WF" for char in set(line))
+    return max(width - len(margin), 16) // (2 if wide else 1)

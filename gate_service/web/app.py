@@ -1,0 +1,67 @@
+"""The routes of the pages. A GET only ever gives the same shell or a static file, so it changes nothing."""
+
+from mimetypes import guess_type
+
+from fastapi import FastAPI
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from gate_service.core.refusals import Refusal
+from gate_service.transport.requests import service_of
+from gate_service.web import approval, inbox, runs, signin
+from gate_service.web.rendering import STATIC, render
+from gate_service.web.settings import SignInSettings
+from gate_service.web.visits import HEADERS, Explainer, Handler, endpoint, root_path
+
+_CALL = "/inbox/{call_id}"
+
+VIEWS: dict[str, tuple[Handler, Explainer]] = {
+    "/approve": (approval.view, approval.explain_link),
+    "/enrol": (signin.invitation, signin.explain_invitation),
+    "/inbox": (inbox.waiting, signin.explain_session),
+    "/decided": (inbox.decided, signin.explain_session),
+    _CALL: (approval.view, signin.explain_session),
+    f"{_CALL}/run": (runs.timeline, signin.explain_session),
+}
+ACTIONS: dict[str, Handler] = {
+    "/approve/challenge": approval.challenge,
+    "/approve/decision": approval.decision,
+    f"{_CALL}/challenge": approval.challenge,
+    f"{_CALL}/decision": approval.decision,
+    "/enrol/challenge": signin.enrolment_challenge,
+    "/enrol/passkey": signin.enrol,
+    "/session/challenge": signin.challenge,
+    "/session/passkey": signin.with_passkey,
+    "/session/end": signin.sign_out,
+}
+
+
+def add_pages(app: FastAPI) -> None:
+    settings, actions = SignInSettings(), dict(ACTIONS)
+    if settings.oidc_issuer:
+        from gate_service.web.oidc import Provider  # slow to import
+
+        provider = Provider(settings)
+        actions |= {"/session/oidc/start": provider.start, "/session/oidc/finish": provider.finish}
+    posts = {path: endpoint(handler, settings) for path, handler in actions.items()}
+    posts |= {f"{path}/view": endpoint(view, settings, explain) for path, (view, explain) in VIEWS.items()}
+    gets = dict.fromkeys([*VIEWS, "/signed-in"], _shell) | {"/static/{name}": _static, "/": _home}
+    for path, post in posts.items():
+        app.add_route(path, post, ["POST"], include_in_schema=False)
+    for path, get in gets.items():
+        app.add_route(path, get, ["GET"], include_in_schema=False)
+
+
+async def _shell(request: Request) -> Response:
+    return HTMLResponse(render("shell", root=root_path(service_of(request.scope))), headers=HEADERS)
+
+
+async def _static(request: Request) -> Response:
+    if (name := request.path_params["name"]) not in STATIC:
+        raise Refusal("not_found")
+    headers = HEADERS | {"Cache-Control": "public, max-age=31536000, immutable"}
+    return Response(STATIC[name], headers=headers, media_type=guess_type(name)[0])
+
+
+async def _home(request: Request) -> Response:
+    return RedirectResponse(f"{root_path(service_of(request.scope))}/inbox", 302)

@@ -1,0 +1,86 @@
+"""A call, made ready for a template."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from gate_service.actions.calls import stored_args
+from gate_service.actions.service import Service
+from gate_service.actions.tables import CONTENTS
+from gate_service.core import display
+from gate_service.core.callers import Caller
+from gate_service.core.calls import OPEN, CallRecord, Contents, Vote
+
+OFF_THE_LOOP = 20_000  # bytes of a call that are worth a thread
+
+
+class Outcome(NamedTuple):
+    tone: Literal["good", "bad", "plain", "warn"]
+    heading: str
+    words: str
+
+
+_OUTCOMES = {
+    "pending": Outcome("plain", "Waiting for others", "Your approval is recorded."),
+    "approved": Outcome("good", "Approved", "It may now run, once, with exactly these arguments."),
+    "running": Outcome("good", "Approved", "It is running now."),
+    "succeeded": Outcome("good", "Approved and done", "It has run, and cannot run again."),
+    "failed": Outcome("warn", "Approved, but it failed", "The tool reported a failure. It cannot run again."),
+    "unknown": Outcome("warn", "Approved, outcome unknown", "It was started, and no report has come back."),
+    "denied": Outcome("bad", "Denied", "The agent gets a no."),
+    "expired": Outcome("plain", "Expired", "It was not decided in time. The agent would have to ask again."),
+    "cancelled": Outcome("plain", "Cancelled", "The request was withdrawn."),
+    "blocked": Outcome("bad", "Blocked", "The policy no longer allows it."),
+}
+_UNUSED = Outcome("plain", "Expired", "It was approved, but the approval was not used in time.")
+
+
+@dataclass(slots=True)
+class Card:
+    call: CallRecord
+    own_vote: Vote | None
+    form: display.Form | None = None
+    thought: str | None = None
+
+    @property
+    def outcome(self) -> Outcome:
+        call = self.call
+        unused = call.state == "expired" and len(call.approved_by) >= call.approval.quorum
+        outcome = _UNUSED if unused else _OUTCOMES[call.state]
+        if call.state in ("denied", "expired", "cancelled", "blocked"):
+            ran = "It may have run earlier, and will not run now." if call.may_have_run else "It did not run."
+            return outcome._replace(words=f"{ran} {outcome.words}")
+        return outcome
+
+    @property
+    def awaits_reader(self) -> bool:
+        return self.call.state == "pending" and self.own_vote is None
+
+    @property
+    def routine(self) -> bool:
+        """Whether it may be approved along with others: all of it is in view, and nothing calls for care."""
+        call = self.call
+        careful = call.may_have_run or call.approval.verify
+        return self.awaits_reader and self.form is not None and not self.form.concerns and not careful
+
+
+def bare_card(service: Service, caller: Caller, call: CallRecord) -> Card:
+    person = call.user if caller.kind == "host" else service.policy.person(caller.name)
+    return Card(call, next((vote for vote in call.votes if vote.by == person), None))
+
+
+async def full_card(service: Service, caller: Caller, call: CallRecord) -> Card:
+    """With the arguments, which approvers see only while the call is open."""
+    card = bare_card(service, caller, call)
+    if call.state in OPEN and (contents := await service.load(CONTENTS, call.id)):
+        if call.size > OFF_THE_LOOP:
+            await asyncio.to_thread(_fill, card, contents)
+        else:
+            _fill(card, contents)
+    return card
+
+
+def _fill(card: Card, contents: Contents) -> None:
+    if (args := stored_args(contents)) is not None:
+        card.form = display.lay_out(args)
+    card.thought = contents.thought and display.Revealer().reveal(contents.thought)

@@ -1,0 +1,75 @@
+"""The run behind a call: how much of its budget is used, and its steps. It shows no argument's value."""
+
+from decimal import Decimal
+from typing import NamedTuple
+
+import msgspec
+
+from gate_service.actions.calls import find_call
+from gate_service.actions.runs import budget_of, find_run
+from gate_service.actions.service import Service
+from gate_service.actions.transactions import Txn, transact
+from gate_service.core.calls import CallRecord
+from gate_service.core.events import Event
+from gate_service.core.policy import Budget
+from gate_service.core.refusals import Refusal
+from gate_service.core.runs import RunRecord, daily_counter, run_counter
+from gate_service.store.contract import from_units, run_index
+from gate_service.web.visits import Json, Look, Visit
+
+STEPS = 50
+
+
+class Use(NamedTuple):
+    name: str
+    period: str
+    used: Decimal
+    limit: Decimal | None
+
+
+async def timeline(visit: Visit, body: Look) -> Json:
+    service, caller = visit.service, await visit.signed_in()
+    call, run, budget = await transact(service, caller, _find, visit.request.path_params["call_id"])
+    entries = await service.store.scan(
+        run_index(run.id), before=body.after or "~", limit=STEPS + 1, reverse=True
+    )
+    stored = await service.store.events_at([int(entry) for entry in entries[:STEPS]])
+    events = (msgspec.json.decode(each.body, type=Event) for each in sorted(stored, reverse=True))
+    return visit.view(
+        "run",
+        "Run",
+        call=call,
+        run=run,
+        uses=await _uses(service, run, budget),
+        # Another agent's run, or an earlier one that has been deleted, may have the same id.
+        events=[event for event in events if event.agent == run.agent and event.time >= run.opened_at],
+        more=entries[STEPS - 1] if len(entries) > STEPS else None,
+    )
+
+
+async def _find(txn: Txn, call_id: str) -> tuple[CallRecord, RunRecord, Budget]:
+    txn.stop_guessing()
+    call = await find_call(txn, call_id)
+    run = await find_run(txn, call.agent, call.run)
+    if run is None or run.opened_at > call.created_at:
+        raise Refusal("not_found")
+    return call, run, await budget_of(txn, run)
+
+
+async def _uses(service: Service, run: RunRecord, budget: Budget) -> list[Use]:
+    """The role's present limits bind as well as those that the run was opened with."""
+    now, budgets = service.store.now(), [budget, service.policy.budget(run.role) or budget]
+    wanted: list[tuple[str, str, str, Decimal | None]] = []
+    for name in sorted({name for each in budgets for name in each.counters}):
+        limit = min((each.limits[name] for each in budgets if name in each.limits), default=None)
+        daily = min((each.daily[name] for each in budgets if name in each.daily), default=None)
+        wanted.append(
+            (run_counter(run, name, now), name, "this run today" if run.standing else "this run", limit)
+        )
+        if daily is not None:
+            wanted.append((daily_counter(run, name, now), name, "all runs today", daily))
+    used = await service.store.counters([counter for counter, *_ in wanted])
+    return [
+        Use(name, period, from_units(units), limit)
+        for (_, name, period, limit), units in zip(wanted, used, strict=True)
+    ]

@@ -1,0 +1,180 @@
+"""One request of a page's script: its body, who sent it, and the answer."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar, get_type_hints
+from urllib.parse import urlsplit
+
+import msgspec
+from pydantic import Field
+from starlette.requests import Request
+from starlette.responses import Response
+
+from gate_client import models
+from gate_service.actions.decide import link_holder
+from gate_service.actions.service import Service
+from gate_service.actions.sessions import Halves, session_holder
+from gate_service.core.arguments import parse_json
+from gate_service.core.callers import Caller
+from gate_service.core.refusals import Refusal
+from gate_service.transport.problems import problem_response, to_refusal
+from gate_service.transport.requests import read_body, request_id, service_of, validate
+from gate_service.web.rendering import render
+from gate_service.web.settings import SignInSettings
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+MAX_BODY = 64 << 10
+PROOF_HEADER = "gate-proof"
+POLL_SECONDS = 25
+RECHECK_SECONDS = 2.5  # a new policy, a sign-out or an escalation wakes nobody
+SETTLE_SECONDS = 0.3  # a busy agent must not keep every open page reading
+
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+HEADERS = {
+    "Content-Security-Policy": _POLICY,
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "DENY",
+    "X-Robots-Tag": "noindex",
+    "Cache-Control": "no-store",
+}
+
+
+class Body(models.Request):
+    link: str = Field("", max_length=4096, repr=False)  # the URL's fragment, on pages that have one
+
+
+class Look(Body):
+    seen: str | None = None  # the version on the screen: the answer waits for another
+    after: str | None = Field(None, pattern=r"^[!-~]{1,512}$")
+
+
+class SignedOut(Exception):
+    """The browser shows no session at all, which is not worth a record."""
+
+
+def root_path(service: Service) -> str:
+    return urlsplit(service.settings.public_url).path
+
+
+def cookie_name(service: Service) -> str:
+    """Cookies know no ports, so two deployments on one host need two names."""
+    return f"gate-{hashlib.sha256(service.settings.public_url.encode()).hexdigest()[:8]}"
+
+
+class Visit:
+    def __init__(self, request: Request, settings: SignInSettings) -> None:
+        self.request = request
+        self.settings = settings
+        self.service = service_of(request.scope)
+        self.caller = Caller("anonymous", request_id=request_id(request.scope))
+        self.response = Response(headers=HEADERS, media_type="application/json")
+
+    @property
+    def halves(self) -> Halves:
+        halves = Halves(
+            self.request.cookies.get(cookie_name(self.service), ""),
+            self.request.headers.get(PROOF_HEADER, ""),
+        )
+        if not all(halves):
+            raise SignedOut
+        return halves
+
+    def follow_link(self, signed: str) -> Caller:
+        self.caller = link_holder(self.service, signed, self.caller.request_id)
+        return self.caller
+
+    async def signed_in(self) -> Caller:
+        self.caller = await session_holder(self.service, self.halves, self.caller.request_id)
+        return self.caller
+
+    def keep_session(self, halves: Halves | None) -> Json:
+        """With None, forget it."""
+        self.response.set_cookie(
+            cookie_name(self.service),
+            halves.cookie if halves else "",
+            max_age=-(-self.settings.session_life // 1000) if halves else 0,
+            path=root_path(self.service) or "/",
+            secure=self.service.settings.public_url.startswith("https:"),
+            httponly=True,
+            samesite="strict",
+        )
+        return {"proof": halves.proof if halves else ""}
+
+    def view(self, template: str, title: str, **context: Any) -> Json:
+        html = render(
+            template,
+            title=title,
+            root=root_path(self.service),
+            reader=self.caller,
+            in_session=self.caller.via in ("oidc-session", "passkey-session"),
+            **context,
+        )
+        return {"html": html, "title": title, "now": self.service.store.now()}
+
+    async def news(
+        self, topic: str, seen: str | None, look: Callable[[], Awaitable[T]]
+    ) -> tuple[T, str] | None:
+        """What `look` finds and its version, once that is not `seen`. None if it stays so for a while."""
+        give_up = time.monotonic() + POLL_SECONDS
+        with self.service.store.waiters.watch(topic) as watch:
+            while True:
+                found = await look()
+                version = self.service.hasher.digest(b"view", msgspec.msgpack.encode(found))[:16]
+                if version != seen:
+                    return found, version
+                if (
+                    time.monotonic() > give_up
+                    or self.service.draining
+                    or await self.request.is_disconnected()
+                ):
+                    return None
+                await asyncio.sleep(SETTLE_SECONDS)
+                await watch.sleep(RECHECK_SECONDS)
+
+
+Handler = Callable[[Visit, Any], Awaitable[Json]]
+Explainer = Callable[[Visit, Refusal | None], Json]
+
+
+def endpoint(
+    handler: Handler, settings: SignInSettings, explain: Explainer | None = None
+) -> Callable[[Request], Awaitable[Response]]:
+    """`explain` gives the view that takes this one's place after a refusal, or for someone signed out."""
+    model = get_type_hints(handler)["body"]
+
+    async def serve(request: Request) -> Response:
+        visit = Visit(request, settings)
+        try:
+            # Another site's form cannot send this type, and its scripts would need leave that is never given.
+            if request.headers.get("content-type", "").partition(";")[0] != "application/json":
+                raise Refusal("bad_request", "Send `Content-Type: application/json`.")
+            body = validate(model, parse_json(await read_body(request.scope, request.receive, MAX_BODY)))
+            return _finish(visit.response, await handler(visit, body))
+        except SignedOut:
+            if explain:
+                return _finish(visit.response, explain(visit, None))
+            refusal = await to_refusal(request.scope, Refusal("unauthenticated", "Sign in first."))
+        except Exception as error:
+            refusal = await to_refusal(request.scope, error, visit.caller)
+        response = problem_response(refusal)
+        response.headers.update(HEADERS)
+        problem = msgspec.json.decode(response.body)
+        return _finish(response, problem | explain(visit, refusal) if explain else problem)
+
+    return serve
+
+
+def _finish(response: Response, answer: Json) -> Response:
+    response.body = msgspec.json.encode(answer)
+    response.headers["Content-Length"] = str(len(response.body))
+    return response
