@@ -3,8 +3,12 @@
 import asyncio
 import base64
 import hmac
+import ssl
 import time
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from itertools import chain
 from typing import Any
 
 import httpx
@@ -45,20 +49,23 @@ def signed_headers(secret: str, message_id: str, now: int, body: bytes) -> dict[
 
 
 class Webhooks:
-    """Each route has connections of its own, so one that hangs takes none from another."""
+    """Each request under way has a client to itself: httpx's pool slows as it grows, and can fill up."""
 
     def __init__(self) -> None:
-        self._clients: dict[str, httpx.AsyncClient] = {}
-        self._opening = asyncio.Lock()
+        self._idle: defaultdict[str, list[httpx.AsyncClient]] = defaultdict(list)
+        self._tls: ssl.SSLContext | None = None
+        self._loading_tls = asyncio.Lock()
 
     async def send(self, route: Route, message_id: str, body: bytes) -> None:
         headers = signed_headers(route.secret, message_id, int(time.time()), body)
         try:
             with unlogged():
-                client = await self._client(route.key)
-                async with asyncio.timeout(TIMEOUT):
-                    async with client.stream("POST", route.url, content=body, headers=headers) as answer:
-                        await _discard(answer)
+                async with (
+                    asyncio.timeout(TIMEOUT),
+                    self._client(route.key) as client,
+                    client.stream("POST", route.url, content=body, headers=headers) as answer,
+                ):
+                    await _discard(answer)
         except TimeoutError:
             raise NotSent(f"no answer in {TIMEOUT} s") from None
         except Exception as error:
@@ -68,16 +75,21 @@ class Webhooks:
 
     async def close(self) -> None:
         with unlogged():
-            for client in self._clients.values():
+            for client in chain(*self._idle.values()):
                 await client.aclose()
 
-    async def _client(self, key: str) -> httpx.AsyncClient:
-        async with self._opening:
-            if key not in self._clients:  # in a thread, because it loads the certificate authorities
-                self._clients[key] = await asyncio.to_thread(
-                    httpx.AsyncClient, timeout=None, headers={"user-agent": "Gate"}
-                )
-        return self._clients[key]
+    @asynccontextmanager
+    async def _client(self, key: str) -> AsyncIterator[httpx.AsyncClient]:
+        async with self._loading_tls:
+            self._tls = self._tls or await asyncio.to_thread(httpx.create_ssl_context)
+        if idle := self._idle[key]:
+            client = idle.pop()
+        else:
+            client = httpx.AsyncClient(verify=self._tls, timeout=None, headers={"user-agent": "Gate"})
+        try:
+            yield client
+        finally:
+            idle.append(client)
 
 
 async def _discard(answer: httpx.Response) -> None:

@@ -33,7 +33,7 @@ log = logging.getLogger("gate.notices")
 
 GATHER_ROUNDS = 10
 UNPACED = 5  # how many notices a quiet route gets before `notice_interval` applies
-WEBHOOKS_AT_ONCE = 8
+WEBHOOKS_AT_ONCE = 32
 PAGE = 100
 PACE: Table[int] = Table("notice-pace", int)  # a route: when it will count as quiet again
 

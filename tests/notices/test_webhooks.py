@@ -87,8 +87,8 @@ def test_a_retry_repeats_the_id_and_keeps_the_order_and_no_redirect_is_followed(
 def test_a_hanging_webhook_holds_up_no_other(deploy, receiver):
     receiver.hanging.add("slow")
     site = deploy(webhook_policy(receiver, slow={}, quick={}))
-    calls = [site.propose(args={"n": n}) for n in range(20)]
-    receiver.wait("quick", 20)
+    calls = [site.propose(args={"n": n}) for n in range(40)]
+    receiver.wait("quick", 40)
     assert statuses(site, calls[0])["webhook slow", "call.pending"] == "queued"
 
 
