@@ -1,5 +1,6 @@
 """`gate demo`"""
 
+import logging
 import os
 import sys
 import tempfile
@@ -30,6 +31,7 @@ SECONDS_WITHOUT_A_BROWSER = 30
 @click.command()
 def demo() -> None:
     """See the whole story in one terminal and one browser tab. It leaves nothing behind."""
+    logging.getLogger("gate_client").setLevel(logging.ERROR)  # the story itself says what is waiting
     with tempfile.TemporaryDirectory(prefix="gate-demo-") as home:
         Path(home, "gate.yaml").write_text(POLICY)
         with Embedded(home=home) as server:

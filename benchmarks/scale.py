@@ -1,0 +1,128 @@
+"""How the service holds up with many waiters, large arguments and a full store. Linux only."""
+
+import argparse
+import asyncio
+import resource
+import statistics
+import time
+
+import uvloop
+
+from benchmarks.load import Connection, gate, numbers, rate, resident_bytes, timed
+from gate_service.cli.tables import print_table
+
+
+async def _waiter(site, control):
+    """A call, and a long poll for it on the second replica."""
+    call = await site.client.propose(control, {"order_id": next(numbers)})
+    connection = await Connection.open(site.ports[1])
+    answer = connection.send(
+        f"/v1/calls/{call['id']}?wait=60", None, site.client.headers(site.client.agent_key)
+    )
+    return call, connection, answer
+
+
+async def _wake_ms(site, control):
+    samples = []
+    for _ in range(100):
+        call, connection, answer = await _waiter(site, control)
+        await asyncio.sleep(0.01)
+        start = time.perf_counter()
+        await site.client.decide(control, call)
+        assert (await answer)["state"] == "approved"
+        samples.append(time.perf_counter() - start)
+        connection.transport.close()
+    return statistics.median(samples) * 1000
+
+
+async def _waiters(site, count):
+    control, pid = await Connection.open(site.ports[0]), site.servers[1].process.pid
+    alone, before = await _wake_ms(site, control), resident_bytes(pid)
+
+    async def some(many):
+        own = await Connection.open(site.ports[0])
+        return [await _waiter(site, own) for _ in range(many)]
+
+    crowd = [
+        waiter for group in await asyncio.gather(*(some(count // 50) for _ in range(50))) for waiter in group
+    ]
+    await asyncio.sleep(2)
+    each, crowded = (resident_bytes(pid) - before) / count, await _wake_ms(site, control)
+    assert not any(answer.done() for _, _, answer in crowd), (
+        "some waiters had left before the measurement ended"
+    )
+    for _, _, answer in crowd:
+        answer.cancel()
+    return f"{alone:.1f}", f"{crowded:.1f}", f"{each / 1000:.1f}"
+
+
+def waiters(count):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    rows = []
+    for store in ("redis", "sqlite"):
+        with gate(store, replicas=2) as site:
+            rows.append([store, *uvloop.run(_waiters(site, count))])
+    print_table(["store", "decision to wake, ms: 1 waiting", f"{count} waiting", "KB a waiter"], rows)
+
+
+async def _cycle_ms(site, value):
+    connection = await Connection.open(site.ports[0])
+    samples = [(await timed(lambda: site.client.cycle(connection, data=value)))[1] for _ in range(15)]
+    return f"{statistics.median(samples) * 1000:.1f}"
+
+
+def arguments():
+    shapes = {
+        "one text": lambda size: "lorem ipsum, żółć\n" * (size // 23),
+        "rows": lambda size: [{"sku": f"S{n:06d}", "qty": n % 9, "price": 19.99} for n in range(size // 40)],
+        "digits": lambda size: [n % 10 for n in range(size // 2)],
+    }
+    rows, sizes = [], (1_000, 10_000, 100_000, 1_000_000)
+    for store in ("redis", "sqlite"):
+        with gate(store) as site:
+            for shape, make in shapes.items():
+                rows.append([store, shape, *(uvloop.run(_cycle_ms(site, make(size))) for size in sizes)])
+    print_table(["store", "a cycle, ms", *(f"{size // 1000} KB" for size in sizes)], rows)
+
+
+async def _fill(site, calls):
+    async def client():
+        connection = await Connection.open(site.ports[0])
+        for _ in range(calls // 256):
+            await site.client.cycle(connection)
+
+    await asyncio.gather(*(client() for _ in range(256)))
+
+
+def full_store(store, calls):
+    """The full store and a fresh one are measured in turn, so that the machine's mood affects both."""
+    with gate(store) as full:
+        uvloop.run(_fill(full, calls))
+        if full.redis:
+            stored = full.redis.client.info("memory")["used_memory"]
+        else:
+            stored = sum(path.stat().st_size for path in full.settings.home.glob("gate.db*"))
+        with gate(store) as empty:
+            rounds = [
+                [uvloop.run(rate(site.ports, site.client.cycle, 4)) for site in (empty, full)]
+                for _ in range(5)
+            ]
+    empty_rate, full_rate = map(statistics.median, zip(*rounds, strict=True))
+    print_table(
+        ["store", "cycles a second: empty", f"holding {calls} calls", "ratio", "bytes a call"],
+        [[store, f"{empty_rate:.0f}", f"{full_rate:.0f}", f"{full_rate / empty_rate:.2f}", stored // calls]],
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["waiters", "arguments", "full-redis", "full-sqlite"])
+    parser.add_argument("--waiters", type=int, default=10_000)
+    parser.add_argument("--calls", type=int, default=1_000_000)
+    options = parser.parse_args()
+    if options.what == "waiters":
+        waiters(options.waiters)
+    elif options.what == "arguments":
+        arguments()
+    else:
+        full_store(options.what.removeprefix("full-"), options.calls)
