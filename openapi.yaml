@@ -4,6 +4,74 @@ info:
   title: Gate
   summary: Human approval, budgets and an audit log for the tool calls of AI agents.
   version: 0.1.0
+  description: 'Errors are RFC 9457 problem documents, with these codes.
+
+
+    - `bad_request` (422): A field or parameter is missing, unknown or malformed.
+
+    - `bad_json` (400): The body is not one unambiguous JSON object.
+
+    - `bad_arguments` (422): The arguments cannot be hashed faithfully.
+
+    - `too_large` (413): The request is over a size limit.
+
+    - `too_slow` (408): The body did not arrive in time.
+
+    - `unauthenticated` (401): Send a valid API key as `Authorization: Bearer KEY`.
+
+    - `forbidden` (403): This key may not do that.
+
+    - `not_found` (404): There is no such thing, or it belongs to another party.
+
+    - `method_not_allowed` (405): This path does not take that method.
+
+    - `blocked` (403): The policy or the budget does not allow this call.
+
+    - `bad_token` (403): This service did not issue that token.
+
+    - `token_expired` (403): The token has expired. Read the call again for a fresh one.
+
+    - `wrong_tool` (403): The token is for another tool.
+
+    - `wrong_args` (403): These are not the arguments that were proposed.
+
+    - `pending` (409): The call is still waiting for a decision.
+
+    - `denied` (403): An approver denied the call.
+
+    - `expired` (410): The call expired.
+
+    - `cancelled` (409): The call was cancelled.
+
+    - `already_used` (409): The call has been redeemed already.
+
+    - `not_running` (409): The call has not been redeemed, or is over.
+
+    - `already_decided` (409): The call has been decided already.
+
+    - `already_reported` (409): Another outcome has been reported already.
+
+    - `stale_epoch` (409): The call may already have run. Look at it again, and quote its present `epoch`.
+
+    - `passkey_required` (403): This decision needs a passkey.
+
+    - `bad_link` (403): This link is incomplete, or this service did not issue it.
+
+    - `run_conflict` (409): A run with this id exists with another role, user or host.
+
+    - `budget_widened` (403): A budget can be narrowed, never widened.
+
+    - `idempotency_conflict` (422): This `Idempotency-Key` was used for another request.
+
+    - `rate_limited` (429): This agent is over its limit of proposals a second.
+
+    - `too_many_open_calls` (429): This agent is at its limit of open calls.
+
+    - `storage_limit` (429): This agent is at its limit of stored bytes.
+
+    - `unavailable` (503): The store cannot be reached or cannot take writes. Nothing may run.
+
+    - `internal` (500): The service failed. Its log has the request id.'
 paths:
   /v1/calls:
     post:
@@ -36,6 +104,12 @@ paths:
                   code:
                     enum:
                     - bad_json
+              example:
+                type: about:blank
+                title: Bad Request
+                status: 400
+                code: bad_json
+                detail: The body is not one unambiguous JSON object.
         '401':
           description: '- `unauthenticated`: Send a valid API key as `Authorization: Bearer KEY`.'
           content:
@@ -47,6 +121,12 @@ paths:
                   code:
                     enum:
                     - unauthenticated
+              example:
+                type: about:blank
+                title: Unauthorized
+                status: 401
+                code: unauthenticated
+                detail: 'Send a valid API key as `Authorization: Bearer KEY`.'
         '403':
           description: '- `blocked`: The policy or the budget does not allow this call.
 
@@ -64,6 +144,12 @@ paths:
                     - blocked
                     - denied
                     - forbidden
+              example:
+                type: about:blank
+                title: Forbidden
+                status: 403
+                code: blocked
+                detail: The policy or the budget does not allow this call.
         '404':
           description: '- `not_found`: There is no such thing, or it belongs to another party.'
           content:
@@ -75,6 +161,12 @@ paths:
                   code:
                     enum:
                     - not_found
+              example:
+                type: about:blank
+                title: Not Found
+                status: 404
+                code: not_found
+                detail: There is no such thing, or it belongs to another party.
         '408':
           description: '- `too_slow`: The body did not arrive in time.'
           content:
@@ -86,6 +178,12 @@ paths:
                   code:
                     enum:
                     - too_slow
+              example:
+                type: about:blank
+                title: Request Timeout
+                status: 408
+                code: too_slow
+                detail: The body did not arrive in time.
         '413':
           description: '- `too_large`: The request is over a size limit.'
           content:
@@ -97,6 +195,12 @@ paths:
                   code:
                     enum:
                     - too_large
+              example:
+                type: about:blank
+                title: Request Entity Too Large
+                status: 413
+                code: too_large
+                detail: The request is over a size limit.
         '422':
           description: '- `bad_arguments`: The arguments cannot be hashed faithfully.
 
@@ -114,6 +218,12 @@ paths:
                     - bad_arguments
                     - idempotency_conflict
                     - bad_request
+              example:
+                type: about:blank
+                title: Unprocessable Entity
+                status: 422
+                code: bad_arguments
+                detail: The arguments cannot be hashed faithfully.
         '429':
           description: '- `rate_limited`: This agent is over its limit of proposals a second.
 
@@ -131,6 +241,12 @@ paths:
                     - rate_limited
                     - too_many_open_calls
                     - storage_limit
+              example:
+                type: about:blank
+                title: Too Many Requests
+                status: 429
+                code: rate_limited
+                detail: This agent is over its limit of proposals a second.
         '500':
           description: '- `internal`: The service failed. Its log has the request id.'
           content:
@@ -142,6 +258,12 @@ paths:
                   code:
                     enum:
                     - internal
+              example:
+                type: about:blank
+                title: Internal Server Error
+                status: 500
+                code: internal
+                detail: The service failed. Its log has the request id.
         '503':
           description: '- `unavailable`: The store cannot be reached or cannot take writes. Nothing may run.'
           content:
@@ -153,6 +275,12 @@ paths:
                   code:
                     enum:
                     - unavailable
+              example:
+                type: about:blank
+                title: Service Unavailable
+                status: 503
+                code: unavailable
+                detail: The store cannot be reached or cannot take writes. Nothing may run.
       parameters:
       - name: Idempotency-Key
         in: header
@@ -222,6 +350,12 @@ paths:
                   code:
                     enum:
                     - unauthenticated
+              example:
+                type: about:blank
+                title: Unauthorized
+                status: 401
+                code: unauthenticated
+                detail: 'Send a valid API key as `Authorization: Bearer KEY`.'
         '403':
           description: '- `forbidden`: This key may not do that.'
           content:
@@ -233,6 +367,12 @@ paths:
                   code:
                     enum:
                     - forbidden
+              example:
+                type: about:blank
+                title: Forbidden
+                status: 403
+                code: forbidden
+                detail: This key may not do that.
         '404':
           description: '- `not_found`: There is no such thing, or it belongs to another party.'
           content:
@@ -244,6 +384,12 @@ paths:
                   code:
                     enum:
                     - not_found
+              example:
+                type: about:blank
+                title: Not Found
+                status: 404
+                code: not_found
+                detail: There is no such thing, or it belongs to another party.
         '422':
           description: '- `bad_request`: A field or parameter is missing, unknown or malformed.'
           content:
@@ -255,6 +401,12 @@ paths:
                   code:
                     enum:
                     - bad_request
+              example:
+                type: about:blank
+                title: Unprocessable Entity
+                status: 422
+                code: bad_request
+                detail: A field or parameter is missing, unknown or malformed.
         '500':
           description: '- `internal`: The service failed. Its log has the request id.'
           content:
@@ -266,6 +418,12 @@ paths:
                   code:
                     enum:
                     - internal
+              example:
+                type: about:blank
+                title: Internal Server Error
+                status: 500
+                code: internal
+                detail: The service failed. Its log has the request id.
         '503':
           description: '- `unavailable`: The store cannot be reached or cannot take writes. Nothing may run.'
           content:
@@ -277,6 +435,12 @@ paths:
                   code:
                     enum:
                     - unavailable
+              example:
+                type: about:blank
+                title: Service Unavailable
+                status: 503
+                code: unavailable
+                detail: The store cannot be reached or cannot take writes. Nothing may run.
   /v1/redeem:
     post:
       summary: Redeem Token
@@ -308,6 +472,12 @@ paths:
                   code:
                     enum:
                     - bad_json
+              example:
+                type: about:blank
+                title: Bad Request
+                status: 400
+                code: bad_json
+                detail: The body is not one unambiguous JSON object.
         '401':
           description: '- `unauthenticated`: Send a valid API key as `Authorization: Bearer KEY`.'
           content:
@@ -319,6 +489,12 @@ paths:
                   code:
                     enum:
                     - unauthenticated
+              example:
+                type: about:blank
+                title: Unauthorized
+                status: 401
+                code: unauthenticated
+                detail: 'Send a valid API key as `Authorization: Bearer KEY`.'
         '403':
           description: '- `bad_token`: This service did not issue that token.
 
@@ -348,6 +524,12 @@ paths:
                     - denied
                     - blocked
                     - forbidden
+              example:
+                type: about:blank
+                title: Forbidden
+                status: 403
+                code: bad_token
+                detail: This service did not issue that token.
         '404':
           description: '- `not_found`: There is no such thing, or it belongs to another party.'
           content:
@@ -359,6 +541,12 @@ paths:
                   code:
                     enum:
                     - not_found
+              example:
+                type: about:blank
+                title: Not Found
+                status: 404
+                code: not_found
+                detail: There is no such thing, or it belongs to another party.
         '408':
           description: '- `too_slow`: The body did not arrive in time.'
           content:
@@ -370,6 +558,12 @@ paths:
                   code:
                     enum:
                     - too_slow
+              example:
+                type: about:blank
+                title: Request Timeout
+                status: 408
+                code: too_slow
+                detail: The body did not arrive in time.
         '409':
           description: '- `pending`: The call is still waiting for a decision.
 
@@ -387,6 +581,12 @@ paths:
                     - pending
                     - already_used
                     - cancelled
+              example:
+                type: about:blank
+                title: Conflict
+                status: 409
+                code: pending
+                detail: The call is still waiting for a decision.
         '410':
           description: '- `expired`: The call expired.'
           content:
@@ -398,6 +598,12 @@ paths:
                   code:
                     enum:
                     - expired
+              example:
+                type: about:blank
+                title: Gone
+                status: 410
+                code: expired
+                detail: The call expired.
         '413':
           description: '- `too_large`: The request is over a size limit.'
           content:
@@ -409,6 +615,12 @@ paths:
                   code:
                     enum:
                     - too_large
+              example:
+                type: about:blank
+                title: Request Entity Too Large
+                status: 413
+                code: too_large
+                detail: The request is over a size limit.
         '422':
           description: '- `bad_arguments`: The arguments cannot be hashed faithfully.
 
@@ -423,6 +635,12 @@ paths:
                     enum:
                     - bad_arguments
                     - bad_request
+              example:
+                type: about:blank
+                title: Unprocessable Entity
+                status: 422
+                code: bad_arguments
+                detail: The arguments cannot be hashed faithfully.
         '500':
           description: '- `internal`: The service failed. Its log has the request id.'
           content:
@@ -434,6 +652,12 @@ paths:
                   code:
                     enum:
                     - internal
+              example:
+                type: about:blank
+                title: Internal Server Error
+                status: 500
+                code: internal
+                detail: The service failed. Its log has the request id.
         '503':
           description: '- `unavailable`: The store cannot be reached or cannot take writes. Nothing may run.'
           content:
@@ -445,6 +669,12 @@ paths:
                   code:
                     enum:
                     - unavailable
+              example:
+                type: about:blank
+                title: Service Unavailable
+                status: 503
+                code: unavailable
+                detail: The store cannot be reached or cannot take writes. Nothing may run.
       parameters:
       - name: Idempotency-Key
         in: header
@@ -496,6 +726,12 @@ paths:
                   code:
                     enum:
                     - bad_json
+              example:
+                type: about:blank
+                title: Bad Request
+                status: 400
+                code: bad_json
+                detail: The body is not one unambiguous JSON object.
         '401':
           description: '- `unauthenticated`: Send a valid API key as `Authorization: Bearer KEY`.'
           content:
@@ -507,6 +743,12 @@ paths:
                   code:
                     enum:
                     - unauthenticated
+              example:
+                type: about:blank
+                title: Unauthorized
+                status: 401
+                code: unauthenticated
+                detail: 'Send a valid API key as `Authorization: Bearer KEY`.'
         '403':
           description: '- `forbidden`: This key may not do that.'
           content:
@@ -518,6 +760,12 @@ paths:
                   code:
                     enum:
                     - forbidden
+              example:
+                type: about:blank
+                title: Forbidden
+                status: 403
+                code: forbidden
+                detail: This key may not do that.
         '404':
           description: '- `not_found`: There is no such thing, or it belongs to another party.'
           content:
@@ -529,6 +777,12 @@ paths:
                   code:
                     enum:
                     - not_found
+              example:
+                type: about:blank
+                title: Not Found
+                status: 404
+                code: not_found
+                detail: There is no such thing, or it belongs to another party.
         '408':
           description: '- `too_slow`: The body did not arrive in time.'
           content:
@@ -540,6 +794,12 @@ paths:
                   code:
                     enum:
                     - too_slow
+              example:
+                type: about:blank
+                title: Request Timeout
+                status: 408
+                code: too_slow
+                detail: The body did not arrive in time.
         '409':
           description: '- `not_running`: The call has not been redeemed, or is over.
 
@@ -554,6 +814,12 @@ paths:
                     enum:
                     - not_running
                     - already_reported
+              example:
+                type: about:blank
+                title: Conflict
+                status: 409
+                code: not_running
+                detail: The call has not been redeemed, or is over.
         '413':
           description: '- `too_large`: The request is over a size limit.'
           content:
@@ -565,6 +831,12 @@ paths:
                   code:
                     enum:
                     - too_large
+              example:
+                type: about:blank
+                title: Request Entity Too Large
+                status: 413
+                code: too_large
+                detail: The request is over a size limit.
         '422':
           description: '- `bad_request`: A field or parameter is missing, unknown or malformed.'
           content:
@@ -576,6 +848,12 @@ paths:
                   code:
                     enum:
                     - bad_request
+              example:
+                type: about:blank
+                title: Unprocessable Entity
+                status: 422
+                code: bad_request
+                detail: A field or parameter is missing, unknown or malformed.
         '500':
           description: '- `internal`: The service failed. Its log has the request id.'
           content:
@@ -587,6 +865,12 @@ paths:
                   code:
                     enum:
                     - internal
+              example:
+                type: about:blank
+                title: Internal Server Error
+                status: 500
+                code: internal
+                detail: The service failed. Its log has the request id.
         '503':
           description: '- `unavailable`: The store cannot be reached or cannot take writes. Nothing may run.'
           content:
@@ -598,6 +882,12 @@ paths:
                   code:
                     enum:
                     - unavailable
+              example:
+                type: about:blank
+                title: Service Unavailable
+                status: 503
+                code: unavailable
+                detail: The store cannot be reached or cannot take writes. Nothing may run.
   /v1/calls/{id}/decision:
     post:
       summary: Decide Call
@@ -642,6 +932,12 @@ paths:
                   code:
                     enum:
                     - bad_json
+              example:
+                type: about:blank
+                title: Bad Request
+                status: 400
+                code: bad_json
+                detail: The body is not one unambiguous JSON object.
         '401':
           description: '- `unauthenticated`: Send a valid API key as `Authorization: Bearer KEY`.'
           content:
@@ -653,6 +949,12 @@ paths:
                   code:
                     enum:
                     - unauthenticated
+              example:
+                type: about:blank
+                title: Unauthorized
+                status: 401
+                code: unauthenticated
+                detail: 'Send a valid API key as `Authorization: Bearer KEY`.'
         '403':
           description: '- `passkey_required`: This decision needs a passkey.
 
@@ -670,6 +972,12 @@ paths:
                     - passkey_required
                     - blocked
                     - forbidden
+              example:
+                type: about:blank
+                title: Forbidden
+                status: 403
+                code: passkey_required
+                detail: This decision needs a passkey.
         '404':
           description: '- `not_found`: There is no such thing, or it belongs to another party.'
           content:
@@ -681,6 +989,12 @@ paths:
                   code:
                     enum:
                     - not_found
+              example:
+                type: about:blank
+                title: Not Found
+                status: 404
+                code: not_found
+                detail: There is no such thing, or it belongs to another party.
         '408':
           description: '- `too_slow`: The body did not arrive in time.'
           content:
@@ -692,6 +1006,12 @@ paths:
                   code:
                     enum:
                     - too_slow
+              example:
+                type: about:blank
+                title: Request Timeout
+                status: 408
+                code: too_slow
+                detail: The body did not arrive in time.
         '409':
           description: '- `already_decided`: The call has been decided already.
 
@@ -709,6 +1029,12 @@ paths:
                     - already_decided
                     - stale_epoch
                     - cancelled
+              example:
+                type: about:blank
+                title: Conflict
+                status: 409
+                code: already_decided
+                detail: The call has been decided already.
         '410':
           description: '- `expired`: The call expired.'
           content:
@@ -720,6 +1046,12 @@ paths:
                   code:
                     enum:
                     - expired
+              example:
+                type: about:blank
+                title: Gone
+                status: 410
+                code: expired
+                detail: The call expired.
         '413':
           description: '- `too_large`: The request is over a size limit.'
           content:
@@ -731,6 +1063,12 @@ paths:
                   code:
                     enum:
                     - too_large
+              example:
+                type: about:blank
+                title: Request Entity Too Large
+                status: 413
+                code: too_large
+                detail: The request is over a size limit.
         '422':
           description: '- `bad_request`: A field or parameter is missing, unknown or malformed.'
           content:
@@ -742,6 +1080,12 @@ paths:
                   code:
                     enum:
                     - bad_request
+              example:
+                type: about:blank
+                title: Unprocessable Entity
+                status: 422
+                code: bad_request
+                detail: A field or parameter is missing, unknown or malformed.
         '500':
           description: '- `internal`: The service failed. Its log has the request id.'
           content:
@@ -753,6 +1097,12 @@ paths:
                   code:
                     enum:
                     - internal
+              example:
+                type: about:blank
+                title: Internal Server Error
+                status: 500
+                code: internal
+                detail: The service failed. Its log has the request id.
         '503':
           description: '- `unavailable`: The store cannot be reached or cannot take writes. Nothing may run.'
           content:
@@ -764,6 +1114,12 @@ paths:
                   code:
                     enum:
                     - unavailable
+              example:
+                type: about:blank
+                title: Service Unavailable
+                status: 503
+                code: unavailable
+                detail: The store cannot be reached or cannot take writes. Nothing may run.
   /v1/calls/{id}:
     get:
       summary: Get Call
@@ -807,6 +1163,12 @@ paths:
                   code:
                     enum:
                     - unauthenticated
+              example:
+                type: about:blank
+                title: Unauthorized
+                status: 401
+                code: unauthenticated
+                detail: 'Send a valid API key as `Authorization: Bearer KEY`.'
         '403':
           description: '- `forbidden`: This key may not do that.'
           content:
@@ -818,6 +1180,12 @@ paths:
                   code:
                     enum:
                     - forbidden
+              example:
+                type: about:blank
+                title: Forbidden
+                status: 403
+                code: forbidden
+                detail: This key may not do that.
         '404':
           description: '- `not_found`: There is no such thing, or it belongs to another party.'
           content:
@@ -829,6 +1197,12 @@ paths:
                   code:
                     enum:
                     - not_found
+              example:
+                type: about:blank
+                title: Not Found
+                status: 404
+                code: not_found
+                detail: There is no such thing, or it belongs to another party.
         '422':
           description: '- `bad_request`: A field or parameter is missing, unknown or malformed.'
           content:
@@ -840,6 +1214,12 @@ paths:
                   code:
                     enum:
                     - bad_request
+              example:
+                type: about:blank
+                title: Unprocessable Entity
+                status: 422
+                code: bad_request
+                detail: A field or parameter is missing, unknown or malformed.
         '500':
           description: '- `internal`: The service failed. Its log has the request id.'
           content:
@@ -851,6 +1231,12 @@ paths:
                   code:
                     enum:
                     - internal
+              example:
+                type: about:blank
+                title: Internal Server Error
+                status: 500
+                code: internal
+                detail: The service failed. Its log has the request id.
         '503':
           description: '- `unavailable`: The store cannot be reached or cannot take writes. Nothing may run.'
           content:
@@ -862,6 +1248,12 @@ paths:
                   code:
                     enum:
                     - unavailable
+              example:
+                type: about:blank
+                title: Service Unavailable
+                status: 503
+                code: unavailable
+                detail: The store cannot be reached or cannot take writes. Nothing may run.
   /v1/calls/{id}/link:
     post:
       summary: Create Link
@@ -901,6 +1293,12 @@ paths:
                   code:
                     enum:
                     - bad_json
+              example:
+                type: about:blank
+                title: Bad Request
+                status: 400
+                code: bad_json
+                detail: The body is not one unambiguous JSON object.
         '401':
           description: '- `unauthenticated`: Send a valid API key as `Authorization: Bearer KEY`.'
           content:
@@ -912,6 +1310,12 @@ paths:
                   code:
                     enum:
                     - unauthenticated
+              example:
+                type: about:blank
+                title: Unauthorized
+                status: 401
+                code: unauthenticated
+                detail: 'Send a valid API key as `Authorization: Bearer KEY`.'
         '403':
           description: '- `blocked`: The policy or the budget does not allow this call.
 
@@ -926,6 +1330,12 @@ paths:
                     enum:
                     - blocked
                     - forbidden
+              example:
+                type: about:blank
+                title: Forbidden
+                status: 403
+                code: blocked
+                detail: The policy or the budget does not allow this call.
         '404':
           description: '- `not_found`: There is no such thing, or it belongs to another party.'
           content:
@@ -937,6 +1347,12 @@ paths:
                   code:
                     enum:
                     - not_found
+              example:
+                type: about:blank
+                title: Not Found
+                status: 404
+                code: not_found
+                detail: There is no such thing, or it belongs to another party.
         '408':
           description: '- `too_slow`: The body did not arrive in time.'
           content:
@@ -948,6 +1364,12 @@ paths:
                   code:
                     enum:
                     - too_slow
+              example:
+                type: about:blank
+                title: Request Timeout
+                status: 408
+                code: too_slow
+                detail: The body did not arrive in time.
         '409':
           description: '- `already_decided`: The call has been decided already.
 
@@ -962,6 +1384,12 @@ paths:
                     enum:
                     - already_decided
                     - cancelled
+              example:
+                type: about:blank
+                title: Conflict
+                status: 409
+                code: already_decided
+                detail: The call has been decided already.
         '410':
           description: '- `expired`: The call expired.'
           content:
@@ -973,6 +1401,12 @@ paths:
                   code:
                     enum:
                     - expired
+              example:
+                type: about:blank
+                title: Gone
+                status: 410
+                code: expired
+                detail: The call expired.
         '413':
           description: '- `too_large`: The request is over a size limit.'
           content:
@@ -984,6 +1418,12 @@ paths:
                   code:
                     enum:
                     - too_large
+              example:
+                type: about:blank
+                title: Request Entity Too Large
+                status: 413
+                code: too_large
+                detail: The request is over a size limit.
         '422':
           description: '- `bad_request`: A field or parameter is missing, unknown or malformed.'
           content:
@@ -995,6 +1435,12 @@ paths:
                   code:
                     enum:
                     - bad_request
+              example:
+                type: about:blank
+                title: Unprocessable Entity
+                status: 422
+                code: bad_request
+                detail: A field or parameter is missing, unknown or malformed.
         '500':
           description: '- `internal`: The service failed. Its log has the request id.'
           content:
@@ -1006,6 +1452,12 @@ paths:
                   code:
                     enum:
                     - internal
+              example:
+                type: about:blank
+                title: Internal Server Error
+                status: 500
+                code: internal
+                detail: The service failed. Its log has the request id.
         '503':
           description: '- `unavailable`: The store cannot be reached or cannot take writes. Nothing may run.'
           content:
@@ -1017,6 +1469,12 @@ paths:
                   code:
                     enum:
                     - unavailable
+              example:
+                type: about:blank
+                title: Service Unavailable
+                status: 503
+                code: unavailable
+                detail: The store cannot be reached or cannot take writes. Nothing may run.
   /v1/calls/{id}/cancel:
     post:
       summary: Cancel Call
@@ -1055,6 +1513,12 @@ paths:
                   code:
                     enum:
                     - bad_json
+              example:
+                type: about:blank
+                title: Bad Request
+                status: 400
+                code: bad_json
+                detail: The body is not one unambiguous JSON object.
         '401':
           description: '- `unauthenticated`: Send a valid API key as `Authorization: Bearer KEY`.'
           content:
@@ -1066,6 +1530,12 @@ paths:
                   code:
                     enum:
                     - unauthenticated
+              example:
+                type: about:blank
+                title: Unauthorized
+                status: 401
+                code: unauthenticated
+                detail: 'Send a valid API key as `Authorization: Bearer KEY`.'
         '403':
           description: '- `forbidden`: This key may not do that.'
           content:
@@ -1077,6 +1547,12 @@ paths:
                   code:
                     enum:
                     - forbidden
+              example:
+                type: about:blank
+                title: Forbidden
+                status: 403
+                code: forbidden
+                detail: This key may not do that.
         '404':
           description: '- `not_found`: There is no such thing, or it belongs to another party.'
           content:
@@ -1088,6 +1564,12 @@ paths:
                   code:
                     enum:
                     - not_found
+              example:
+                type: about:blank
+                title: Not Found
+                status: 404
+                code: not_found
+                detail: There is no such thing, or it belongs to another party.
         '408':
           description: '- `too_slow`: The body did not arrive in time.'
           content:
@@ -1099,6 +1581,12 @@ paths:
                   code:
                     enum:
                     - too_slow
+              example:
+                type: about:blank
+                title: Request Timeout
+                status: 408
+                code: too_slow
+                detail: The body did not arrive in time.
         '409':
           description: '- `already_used`: The call has been redeemed already.'
           content:
@@ -1110,6 +1598,12 @@ paths:
                   code:
                     enum:
                     - already_used
+              example:
+                type: about:blank
+                title: Conflict
+                status: 409
+                code: already_used
+                detail: The call has been redeemed already.
         '413':
           description: '- `too_large`: The request is over a size limit.'
           content:
@@ -1121,6 +1615,12 @@ paths:
                   code:
                     enum:
                     - too_large
+              example:
+                type: about:blank
+                title: Request Entity Too Large
+                status: 413
+                code: too_large
+                detail: The request is over a size limit.
         '422':
           description: '- `bad_request`: A field or parameter is missing, unknown or malformed.'
           content:
@@ -1132,6 +1632,12 @@ paths:
                   code:
                     enum:
                     - bad_request
+              example:
+                type: about:blank
+                title: Unprocessable Entity
+                status: 422
+                code: bad_request
+                detail: A field or parameter is missing, unknown or malformed.
         '500':
           description: '- `internal`: The service failed. Its log has the request id.'
           content:
@@ -1143,6 +1649,12 @@ paths:
                   code:
                     enum:
                     - internal
+              example:
+                type: about:blank
+                title: Internal Server Error
+                status: 500
+                code: internal
+                detail: The service failed. Its log has the request id.
         '503':
           description: '- `unavailable`: The store cannot be reached or cannot take writes. Nothing may run.'
           content:
@@ -1154,6 +1666,12 @@ paths:
                   code:
                     enum:
                     - unavailable
+              example:
+                type: about:blank
+                title: Service Unavailable
+                status: 503
+                code: unavailable
+                detail: The store cannot be reached or cannot take writes. Nothing may run.
   /v1/runs:
     post:
       summary: Open Run
@@ -1185,6 +1703,12 @@ paths:
                   code:
                     enum:
                     - bad_json
+              example:
+                type: about:blank
+                title: Bad Request
+                status: 400
+                code: bad_json
+                detail: The body is not one unambiguous JSON object.
         '401':
           description: '- `unauthenticated`: Send a valid API key as `Authorization: Bearer KEY`.'
           content:
@@ -1196,6 +1720,12 @@ paths:
                   code:
                     enum:
                     - unauthenticated
+              example:
+                type: about:blank
+                title: Unauthorized
+                status: 401
+                code: unauthenticated
+                detail: 'Send a valid API key as `Authorization: Bearer KEY`.'
         '403':
           description: '- `budget_widened`: A budget can be narrowed, never widened.
 
@@ -1213,6 +1743,12 @@ paths:
                     - budget_widened
                     - blocked
                     - forbidden
+              example:
+                type: about:blank
+                title: Forbidden
+                status: 403
+                code: budget_widened
+                detail: A budget can be narrowed, never widened.
         '404':
           description: '- `not_found`: There is no such thing, or it belongs to another party.'
           content:
@@ -1224,6 +1760,12 @@ paths:
                   code:
                     enum:
                     - not_found
+              example:
+                type: about:blank
+                title: Not Found
+                status: 404
+                code: not_found
+                detail: There is no such thing, or it belongs to another party.
         '408':
           description: '- `too_slow`: The body did not arrive in time.'
           content:
@@ -1235,6 +1777,12 @@ paths:
                   code:
                     enum:
                     - too_slow
+              example:
+                type: about:blank
+                title: Request Timeout
+                status: 408
+                code: too_slow
+                detail: The body did not arrive in time.
         '409':
           description: '- `run_conflict`: A run with this id exists with another role, user or host.'
           content:
@@ -1246,6 +1794,12 @@ paths:
                   code:
                     enum:
                     - run_conflict
+              example:
+                type: about:blank
+                title: Conflict
+                status: 409
+                code: run_conflict
+                detail: A run with this id exists with another role, user or host.
         '413':
           description: '- `too_large`: The request is over a size limit.'
           content:
@@ -1257,6 +1811,12 @@ paths:
                   code:
                     enum:
                     - too_large
+              example:
+                type: about:blank
+                title: Request Entity Too Large
+                status: 413
+                code: too_large
+                detail: The request is over a size limit.
         '422':
           description: '- `bad_request`: A field or parameter is missing, unknown or malformed.'
           content:
@@ -1268,6 +1828,12 @@ paths:
                   code:
                     enum:
                     - bad_request
+              example:
+                type: about:blank
+                title: Unprocessable Entity
+                status: 422
+                code: bad_request
+                detail: A field or parameter is missing, unknown or malformed.
         '429':
           description: '- `rate_limited`: This agent is over its limit of proposals a second.
 
@@ -1285,6 +1851,12 @@ paths:
                     - rate_limited
                     - too_many_open_calls
                     - storage_limit
+              example:
+                type: about:blank
+                title: Too Many Requests
+                status: 429
+                code: rate_limited
+                detail: This agent is over its limit of proposals a second.
         '500':
           description: '- `internal`: The service failed. Its log has the request id.'
           content:
@@ -1296,6 +1868,12 @@ paths:
                   code:
                     enum:
                     - internal
+              example:
+                type: about:blank
+                title: Internal Server Error
+                status: 500
+                code: internal
+                detail: The service failed. Its log has the request id.
         '503':
           description: '- `unavailable`: The store cannot be reached or cannot take writes. Nothing may run.'
           content:
@@ -1307,6 +1885,12 @@ paths:
                   code:
                     enum:
                     - unavailable
+              example:
+                type: about:blank
+                title: Service Unavailable
+                status: 503
+                code: unavailable
+                detail: The store cannot be reached or cannot take writes. Nothing may run.
       parameters:
       - name: Idempotency-Key
         in: header
@@ -1358,6 +1942,12 @@ paths:
                   code:
                     enum:
                     - bad_json
+              example:
+                type: about:blank
+                title: Bad Request
+                status: 400
+                code: bad_json
+                detail: The body is not one unambiguous JSON object.
         '401':
           description: '- `unauthenticated`: Send a valid API key as `Authorization: Bearer KEY`.'
           content:
@@ -1369,6 +1959,12 @@ paths:
                   code:
                     enum:
                     - unauthenticated
+              example:
+                type: about:blank
+                title: Unauthorized
+                status: 401
+                code: unauthenticated
+                detail: 'Send a valid API key as `Authorization: Bearer KEY`.'
         '403':
           description: '- `blocked`: The policy or the budget does not allow this call.
 
@@ -1383,6 +1979,12 @@ paths:
                     enum:
                     - blocked
                     - forbidden
+              example:
+                type: about:blank
+                title: Forbidden
+                status: 403
+                code: blocked
+                detail: The policy or the budget does not allow this call.
         '404':
           description: '- `not_found`: There is no such thing, or it belongs to another party.'
           content:
@@ -1394,6 +1996,12 @@ paths:
                   code:
                     enum:
                     - not_found
+              example:
+                type: about:blank
+                title: Not Found
+                status: 404
+                code: not_found
+                detail: There is no such thing, or it belongs to another party.
         '408':
           description: '- `too_slow`: The body did not arrive in time.'
           content:
@@ -1405,6 +2013,12 @@ paths:
                   code:
                     enum:
                     - too_slow
+              example:
+                type: about:blank
+                title: Request Timeout
+                status: 408
+                code: too_slow
+                detail: The body did not arrive in time.
         '413':
           description: '- `too_large`: The request is over a size limit.'
           content:
@@ -1416,6 +2030,12 @@ paths:
                   code:
                     enum:
                     - too_large
+              example:
+                type: about:blank
+                title: Request Entity Too Large
+                status: 413
+                code: too_large
+                detail: The request is over a size limit.
         '422':
           description: '- `bad_request`: A field or parameter is missing, unknown or malformed.'
           content:
@@ -1427,6 +2047,12 @@ paths:
                   code:
                     enum:
                     - bad_request
+              example:
+                type: about:blank
+                title: Unprocessable Entity
+                status: 422
+                code: bad_request
+                detail: A field or parameter is missing, unknown or malformed.
         '500':
           description: '- `internal`: The service failed. Its log has the request id.'
           content:
@@ -1438,6 +2064,12 @@ paths:
                   code:
                     enum:
                     - internal
+              example:
+                type: about:blank
+                title: Internal Server Error
+                status: 500
+                code: internal
+                detail: The service failed. Its log has the request id.
         '503':
           description: '- `unavailable`: The store cannot be reached or cannot take writes. Nothing may run.'
           content:
@@ -1449,6 +2081,12 @@ paths:
                   code:
                     enum:
                     - unavailable
+              example:
+                type: about:blank
+                title: Service Unavailable
+                status: 503
+                code: unavailable
+                detail: The store cannot be reached or cannot take writes. Nothing may run.
   /v1/tools:
     post:
       summary: Usable Tools
@@ -1480,6 +2118,12 @@ paths:
                   code:
                     enum:
                     - bad_json
+              example:
+                type: about:blank
+                title: Bad Request
+                status: 400
+                code: bad_json
+                detail: The body is not one unambiguous JSON object.
         '401':
           description: '- `unauthenticated`: Send a valid API key as `Authorization: Bearer KEY`.'
           content:
@@ -1491,6 +2135,12 @@ paths:
                   code:
                     enum:
                     - unauthenticated
+              example:
+                type: about:blank
+                title: Unauthorized
+                status: 401
+                code: unauthenticated
+                detail: 'Send a valid API key as `Authorization: Bearer KEY`.'
         '403':
           description: '- `blocked`: The policy or the budget does not allow this call.
 
@@ -1505,6 +2155,12 @@ paths:
                     enum:
                     - blocked
                     - forbidden
+              example:
+                type: about:blank
+                title: Forbidden
+                status: 403
+                code: blocked
+                detail: The policy or the budget does not allow this call.
         '404':
           description: '- `not_found`: There is no such thing, or it belongs to another party.'
           content:
@@ -1516,6 +2172,12 @@ paths:
                   code:
                     enum:
                     - not_found
+              example:
+                type: about:blank
+                title: Not Found
+                status: 404
+                code: not_found
+                detail: There is no such thing, or it belongs to another party.
         '408':
           description: '- `too_slow`: The body did not arrive in time.'
           content:
@@ -1527,6 +2189,12 @@ paths:
                   code:
                     enum:
                     - too_slow
+              example:
+                type: about:blank
+                title: Request Timeout
+                status: 408
+                code: too_slow
+                detail: The body did not arrive in time.
         '413':
           description: '- `too_large`: The request is over a size limit.'
           content:
@@ -1538,6 +2206,12 @@ paths:
                   code:
                     enum:
                     - too_large
+              example:
+                type: about:blank
+                title: Request Entity Too Large
+                status: 413
+                code: too_large
+                detail: The request is over a size limit.
         '422':
           description: '- `bad_request`: A field or parameter is missing, unknown or malformed.'
           content:
@@ -1549,6 +2223,12 @@ paths:
                   code:
                     enum:
                     - bad_request
+              example:
+                type: about:blank
+                title: Unprocessable Entity
+                status: 422
+                code: bad_request
+                detail: A field or parameter is missing, unknown or malformed.
         '500':
           description: '- `internal`: The service failed. Its log has the request id.'
           content:
@@ -1560,6 +2240,12 @@ paths:
                   code:
                     enum:
                     - internal
+              example:
+                type: about:blank
+                title: Internal Server Error
+                status: 500
+                code: internal
+                detail: The service failed. Its log has the request id.
         '503':
           description: '- `unavailable`: The store cannot be reached or cannot take writes. Nothing may run.'
           content:
@@ -1571,6 +2257,12 @@ paths:
                   code:
                     enum:
                     - unavailable
+              example:
+                type: about:blank
+                title: Service Unavailable
+                status: 503
+                code: unavailable
+                detail: The store cannot be reached or cannot take writes. Nothing may run.
       parameters:
       - name: Idempotency-Key
         in: header
@@ -1609,6 +2301,12 @@ paths:
                   code:
                     enum:
                     - bad_json
+              example:
+                type: about:blank
+                title: Bad Request
+                status: 400
+                code: bad_json
+                detail: The body is not one unambiguous JSON object.
         '401':
           description: '- `unauthenticated`: Send a valid API key as `Authorization: Bearer KEY`.'
           content:
@@ -1620,6 +2318,12 @@ paths:
                   code:
                     enum:
                     - unauthenticated
+              example:
+                type: about:blank
+                title: Unauthorized
+                status: 401
+                code: unauthenticated
+                detail: 'Send a valid API key as `Authorization: Bearer KEY`.'
         '403':
           description: '- `forbidden`: This key may not do that.'
           content:
@@ -1631,6 +2335,12 @@ paths:
                   code:
                     enum:
                     - forbidden
+              example:
+                type: about:blank
+                title: Forbidden
+                status: 403
+                code: forbidden
+                detail: This key may not do that.
         '404':
           description: '- `not_found`: There is no such thing, or it belongs to another party.'
           content:
@@ -1642,6 +2352,12 @@ paths:
                   code:
                     enum:
                     - not_found
+              example:
+                type: about:blank
+                title: Not Found
+                status: 404
+                code: not_found
+                detail: There is no such thing, or it belongs to another party.
         '408':
           description: '- `too_slow`: The body did not arrive in time.'
           content:
@@ -1653,6 +2369,12 @@ paths:
                   code:
                     enum:
                     - too_slow
+              example:
+                type: about:blank
+                title: Request Timeout
+                status: 408
+                code: too_slow
+                detail: The body did not arrive in time.
         '413':
           description: '- `too_large`: The request is over a size limit.'
           content:
@@ -1664,6 +2386,12 @@ paths:
                   code:
                     enum:
                     - too_large
+              example:
+                type: about:blank
+                title: Request Entity Too Large
+                status: 413
+                code: too_large
+                detail: The request is over a size limit.
         '422':
           description: '- `bad_request`: A field or parameter is missing, unknown or malformed.'
           content:
@@ -1675,6 +2403,12 @@ paths:
                   code:
                     enum:
                     - bad_request
+              example:
+                type: about:blank
+                title: Unprocessable Entity
+                status: 422
+                code: bad_request
+                detail: A field or parameter is missing, unknown or malformed.
         '500':
           description: '- `internal`: The service failed. Its log has the request id.'
           content:
@@ -1686,6 +2420,12 @@ paths:
                   code:
                     enum:
                     - internal
+              example:
+                type: about:blank
+                title: Internal Server Error
+                status: 500
+                code: internal
+                detail: The service failed. Its log has the request id.
         '503':
           description: '- `unavailable`: The store cannot be reached or cannot take writes. Nothing may run.'
           content:
@@ -1697,6 +2437,12 @@ paths:
                   code:
                     enum:
                     - unavailable
+              example:
+                type: about:blank
+                title: Service Unavailable
+                status: 503
+                code: unavailable
+                detail: The store cannot be reached or cannot take writes. Nothing may run.
       parameters:
       - name: Idempotency-Key
         in: header
@@ -1735,6 +2481,12 @@ paths:
                   code:
                     enum:
                     - bad_json
+              example:
+                type: about:blank
+                title: Bad Request
+                status: 400
+                code: bad_json
+                detail: The body is not one unambiguous JSON object.
         '401':
           description: '- `unauthenticated`: Send a valid API key as `Authorization: Bearer KEY`.'
           content:
@@ -1746,6 +2498,12 @@ paths:
                   code:
                     enum:
                     - unauthenticated
+              example:
+                type: about:blank
+                title: Unauthorized
+                status: 401
+                code: unauthenticated
+                detail: 'Send a valid API key as `Authorization: Bearer KEY`.'
         '403':
           description: '- `forbidden`: This key may not do that.'
           content:
@@ -1757,6 +2515,12 @@ paths:
                   code:
                     enum:
                     - forbidden
+              example:
+                type: about:blank
+                title: Forbidden
+                status: 403
+                code: forbidden
+                detail: This key may not do that.
         '404':
           description: '- `not_found`: There is no such thing, or it belongs to another party.'
           content:
@@ -1768,6 +2532,12 @@ paths:
                   code:
                     enum:
                     - not_found
+              example:
+                type: about:blank
+                title: Not Found
+                status: 404
+                code: not_found
+                detail: There is no such thing, or it belongs to another party.
         '408':
           description: '- `too_slow`: The body did not arrive in time.'
           content:
@@ -1779,6 +2549,12 @@ paths:
                   code:
                     enum:
                     - too_slow
+              example:
+                type: about:blank
+                title: Request Timeout
+                status: 408
+                code: too_slow
+                detail: The body did not arrive in time.
         '413':
           description: '- `too_large`: The request is over a size limit.'
           content:
@@ -1790,6 +2566,12 @@ paths:
                   code:
                     enum:
                     - too_large
+              example:
+                type: about:blank
+                title: Request Entity Too Large
+                status: 413
+                code: too_large
+                detail: The request is over a size limit.
         '422':
           description: '- `bad_request`: A field or parameter is missing, unknown or malformed.'
           content:
@@ -1801,6 +2583,12 @@ paths:
                   code:
                     enum:
                     - bad_request
+              example:
+                type: about:blank
+                title: Unprocessable Entity
+                status: 422
+                code: bad_request
+                detail: A field or parameter is missing, unknown or malformed.
         '500':
           description: '- `internal`: The service failed. Its log has the request id.'
           content:
@@ -1812,6 +2600,12 @@ paths:
                   code:
                     enum:
                     - internal
+              example:
+                type: about:blank
+                title: Internal Server Error
+                status: 500
+                code: internal
+                detail: The service failed. Its log has the request id.
         '503':
           description: '- `unavailable`: The store cannot be reached or cannot take writes. Nothing may run.'
           content:
@@ -1823,6 +2617,12 @@ paths:
                   code:
                     enum:
                     - unavailable
+              example:
+                type: about:blank
+                title: Service Unavailable
+                status: 503
+                code: unavailable
+                detail: The store cannot be reached or cannot take writes. Nothing may run.
       parameters:
       - name: Idempotency-Key
         in: header
@@ -1861,6 +2661,12 @@ paths:
                   code:
                     enum:
                     - bad_json
+              example:
+                type: about:blank
+                title: Bad Request
+                status: 400
+                code: bad_json
+                detail: The body is not one unambiguous JSON object.
         '401':
           description: '- `unauthenticated`: Send a valid API key as `Authorization: Bearer KEY`.'
           content:
@@ -1872,6 +2678,12 @@ paths:
                   code:
                     enum:
                     - unauthenticated
+              example:
+                type: about:blank
+                title: Unauthorized
+                status: 401
+                code: unauthenticated
+                detail: 'Send a valid API key as `Authorization: Bearer KEY`.'
         '403':
           description: '- `blocked`: The policy or the budget does not allow this call.
 
@@ -1886,6 +2698,12 @@ paths:
                     enum:
                     - blocked
                     - forbidden
+              example:
+                type: about:blank
+                title: Forbidden
+                status: 403
+                code: blocked
+                detail: The policy or the budget does not allow this call.
         '404':
           description: '- `not_found`: There is no such thing, or it belongs to another party.'
           content:
@@ -1897,6 +2715,12 @@ paths:
                   code:
                     enum:
                     - not_found
+              example:
+                type: about:blank
+                title: Not Found
+                status: 404
+                code: not_found
+                detail: There is no such thing, or it belongs to another party.
         '408':
           description: '- `too_slow`: The body did not arrive in time.'
           content:
@@ -1908,6 +2732,12 @@ paths:
                   code:
                     enum:
                     - too_slow
+              example:
+                type: about:blank
+                title: Request Timeout
+                status: 408
+                code: too_slow
+                detail: The body did not arrive in time.
         '409':
           description: '- `not_running`: The call has not been redeemed, or is over.'
           content:
@@ -1919,6 +2749,12 @@ paths:
                   code:
                     enum:
                     - not_running
+              example:
+                type: about:blank
+                title: Conflict
+                status: 409
+                code: not_running
+                detail: The call has not been redeemed, or is over.
         '413':
           description: '- `too_large`: The request is over a size limit.'
           content:
@@ -1930,6 +2766,12 @@ paths:
                   code:
                     enum:
                     - too_large
+              example:
+                type: about:blank
+                title: Request Entity Too Large
+                status: 413
+                code: too_large
+                detail: The request is over a size limit.
         '422':
           description: '- `bad_request`: A field or parameter is missing, unknown or malformed.'
           content:
@@ -1941,6 +2783,12 @@ paths:
                   code:
                     enum:
                     - bad_request
+              example:
+                type: about:blank
+                title: Unprocessable Entity
+                status: 422
+                code: bad_request
+                detail: A field or parameter is missing, unknown or malformed.
         '429':
           description: '- `rate_limited`: This agent is over its limit of proposals a second.
 
@@ -1955,6 +2803,12 @@ paths:
                     enum:
                     - rate_limited
                     - storage_limit
+              example:
+                type: about:blank
+                title: Too Many Requests
+                status: 429
+                code: rate_limited
+                detail: This agent is over its limit of proposals a second.
         '500':
           description: '- `internal`: The service failed. Its log has the request id.'
           content:
@@ -1966,6 +2820,12 @@ paths:
                   code:
                     enum:
                     - internal
+              example:
+                type: about:blank
+                title: Internal Server Error
+                status: 500
+                code: internal
+                detail: The service failed. Its log has the request id.
         '503':
           description: '- `unavailable`: The store cannot be reached or cannot take writes. Nothing may run.'
           content:
@@ -1977,6 +2837,12 @@ paths:
                   code:
                     enum:
                     - unavailable
+              example:
+                type: about:blank
+                title: Service Unavailable
+                status: 503
+                code: unavailable
+                detail: The store cannot be reached or cannot take writes. Nothing may run.
       parameters:
       - name: Idempotency-Key
         in: header
@@ -2188,6 +3054,24 @@ components:
       - created_at
       - epoch
       title: Call
+      examples:
+      - id: 091f2c8433ecafb1875056198bb839dd
+        state: pending
+        tool: issue_refund
+        args_hash: 57979ec4358c4159c0479bfee35cdc23a890f52bdc25f7b6711e735ea7c4219c
+        run: chat-42
+        agent: support-bot
+        user: customer-17
+        role: support
+        created_at: '2027-01-02T09:00:00Z'
+        expires_at: '2027-01-02T09:15:00Z'
+        token: token1.KEY_ID.CLAIMS.SIGNATURE
+        quorum: 1
+        needs_passkey: false
+        decisions: []
+        epoch: b1b8a3e3f04241ef
+        may_have_run: false
+        notices: []
     CallPage:
       properties:
         calls:
@@ -2380,6 +3264,23 @@ components:
       - allowance
       title: Grant
       description: 'A redeemed call: the tool may now run, once.'
+      examples:
+      - id: 091f2c8433ecafb1875056198bb839dd
+        tool: issue_refund
+        run: chat-42
+        agent: support-bot
+        user: customer-17
+        role: support
+        approved_by:
+        - owner
+        allowance:
+          hosts: []
+          read_paths: []
+          write_paths: []
+          scopes:
+          - refunds.create
+        reads: []
+        writes: []
     Link:
       properties:
         url:
@@ -2389,6 +3290,8 @@ components:
       required:
       - url
       title: Link
+      examples:
+      - url: https://gate.example.com/approve#link1.KEY_ID.CLAIMS.SIGNATURE
     Narrowing:
       properties:
         ttl:

@@ -4,6 +4,7 @@ FastAPI's own handler is replaced because it reads a body of any size, takes the
 keys, echoes input in its errors, and costs more than the rest of a request.
 """
 
+import json
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, NamedTuple, TypeVar, get_type_hints
 from urllib.parse import parse_qsl
@@ -72,6 +73,7 @@ class Endpoints:
 
     def add_to(self, app: FastAPI) -> None:
         for method, path, codes, handler in self._declared:
+            serve = _serve(handler)
             app.add_api_route(
                 path,
                 handler,
@@ -82,12 +84,14 @@ class Endpoints:
             )
             route = app.routes[-1]
             assert isinstance(route, APIRoute)
-            route.app = _serve(handler)
+            route.app = serve
 
 
 def _serve(handler: Callable[..., Awaitable[BaseModel]]) -> ASGIApp:
     hints = get_type_hints(handler)
     body_model, query_model = hints.get("body"), hints.get("query")
+    for model in filter(None, (body_model, query_model, hints["return"])):
+        model.model_rebuild()  # the SDK's models put this off, to import quickly
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         caller = None
@@ -133,8 +137,9 @@ def _document_refusals(codes: tuple[Code, ...]) -> dict[int | str, dict[str, Any
             "allOf": [{"$ref": "#/components/schemas/Problem"}],
             "properties": {"code": {"enum": [refusal.code for refusal in refusals]}},
         }
+        example = json.loads(bytes(problem_response(refusals[0]).body))
         responses[status] = {
             "description": "\n".join(f"- `{refusal.code}`: {refusal.detail}" for refusal in refusals),
-            "content": {"application/problem+json": {"schema": schema}},
+            "content": {"application/problem+json": {"schema": schema, "example": example}},
         }
     return responses

@@ -21,6 +21,7 @@ from gate_service.cli.serve import configure, listen, port_option
 from gate_service.core.callers import Caller
 from gate_service.core.calls import CallRecord
 from gate_service.settings import Settings
+from gate_service.web.settings import SignInSettings
 from gate_service.workers.loop import every
 
 
@@ -34,6 +35,7 @@ def dev(port: int) -> None:
     listener = listen("127.0.0.1", port)
     with plain_errors():
         settings = Settings()
+        SignInSettings()
         initialise(settings)
     key = on_store(
         lambda service: transact(
