@@ -77,9 +77,7 @@ def main() -> None:
     origin = Origin(("127.0.0.1", 0), Download)
     port = origin.server_address[1]
     multiprocessing.get_context("fork").Process(target=origin.serve_forever, daemon=True).start()
-    print(
-        f"One download of {MEBIBYTES} MiB; a new connection with an empty answer, alone and {AT_ONCE} at once."
-    )
+    print(f"One download of {MEBIBYTES} MiB; then empty answers, alone and {AT_ONCE} at once.")
     print(f"{'':22}{'MiB/s':>8}{'median ms':>11}{'p99 ms':>9}{'connections/s':>15}")
     measure("direct", partial(asking, partial(socket.create_connection, ("127.0.0.1", port))))
     policy = policy_for([f"http://127.0.0.1:{port}"])

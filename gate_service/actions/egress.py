@@ -10,6 +10,7 @@ from pydantic import Field
 from gate_client.models import Egress, EgressRequest
 from gate_service.actions import quotas
 from gate_service.actions.calls import describe_call, find_call
+from gate_service.actions.key_holds import hold_key
 from gate_service.actions.pauses import why_paused
 from gate_service.actions.runs import budget_of, describe_run, find_run, own_run, why_closed
 from gate_service.actions.service import Service
@@ -96,6 +97,7 @@ async def issue_credential(txn: Txn, request: EgressRequest, proxy_url: str) -> 
     credential = Credential(caller.key_id or "", kind, caller.name, agent, run_id, request.call, expires_at)
     await _permit(txn, credential)
     quotas.take(txn, credential.agent, 0)
+    hold_key(txn, "proxy credentials", expires_at)
     txn.event("egress", subject="credential issued")
     scheme, _, authority = proxy_url.removesuffix("/").partition("://")
     password = _signer(txn.service.ring).sign(credential)

@@ -7,6 +7,7 @@ from typing import BinaryIO
 import click
 import msgspec
 
+from gate_service.cli.policy_draft import draft
 from gate_service.cli.policy_files import (
     BadInput,
     default_policy,
@@ -165,3 +166,6 @@ def test(cases: BinaryIO, policy_file: BinaryIO, as_json: bool) -> None:
         click.echo(f"{len(results) - len(failed)} passed, {len(failed)} failed")
     if failed:
         raise SystemExit(1)
+
+
+policy.add_command(draft)

@@ -1,7 +1,6 @@
 """`gate proxy`"""
 
 import asyncio
-import logging
 import signal
 import socket
 import sys
@@ -12,11 +11,13 @@ import click
 from gate_service.actions.egress import DEFAULT_PROXY_PORT, EgressSettings
 from gate_service.actions.startup import open_service
 from gate_service.cli.app import working
+from gate_service.cli.logs import start_logging
 from gate_service.cli.operator import plain_errors
 from gate_service.cli.serve import host_option, listen
 from gate_service.proxy.server import CONNECTIONS_PER_AGENT, Proxy
 from gate_service.settings import Settings
 from gate_service.workers.floods import count_floods
+from gate_service.workers.keyring import reload_keyring
 from gate_service.workers.reload import reload_policy
 
 
@@ -35,8 +36,8 @@ def proxy(host: str, port: int, connections: int) -> None:
 
     The service hands out its address from GATE_PROXY_URL.
     """
-    logging.basicConfig(format="%(levelname)s %(message)s")
     with plain_errors():
+        start_logging()
         EgressSettings()
         work = _serve(Settings(), listen(host, port), connections)
         if sys.platform == "win32":
@@ -59,7 +60,7 @@ async def _serve(settings: Settings, listener: socket.socket, connections: int) 
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
     async with (
         open_service(settings) as service,
-        working(service, (reload_policy, count_floods)),
+        working(service, (reload_policy, reload_keyring, count_floods)),
         Proxy(service, connections).serving(listener),
     ):
         click.echo("Gate's egress proxy is on {}:{}".format(*listener.getsockname()), err=True)

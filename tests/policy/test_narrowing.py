@@ -31,6 +31,7 @@ BUDGET = POLICY.budget("helper")
         ("scopes", ["hush"], "budget_widened"),
         ("limits", {"calls": 51}, "budget_widened"),
         ("daily", {"paid": "3000.51"}, "budget_widened"),
+        ("tools", ["pay"] * 10_001, "bad_request"),
         ("ttl", 0, "bad_request"),
         ("ttl", "hush", "bad_request"),
         ("tools", ["hush hush"], "bad_request"),

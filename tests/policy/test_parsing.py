@@ -58,7 +58,8 @@ SECRET = "whsec_" + "c2VjcmV0" * 4
         ("tools:\n", "---\ntools:\n", 16, "second YAML document"),
         ("tools:\n", "version: 2\ntools:\n", 15, "should be 1"),
         ("  copy:", '  "*": {risk: read, roles: []}\n  "c*":', 18, "never applies"),
-        ("  clerk", "\tclerk", 4, "not valid YAML"),
+        ("  clerk", "\tclerk", 4, "not tabs"),
+        ("ttl: 2h", "ttl:\u00a02h", 10, "non-breaking space"),
     ],
 )
 def test_a_mistake_is_named_with_its_line(old, new, line, words):

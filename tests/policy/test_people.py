@@ -11,6 +11,7 @@ def may(approval, name, user=None, escalated=False, **how):
 def test_one_person_under_several_names():
     assert {POLICY.person(name) for name in ("Owner", "OWNER@example.com", "4711")} == {"owner"}
     assert POLICY.person("Stranger") == "Stranger"
+    assert POLICY.knows("CLERK") and not POLICY.knows("cler\u212a")
     assert POLICY.knows("4711") and not POLICY.knows("finance")
 
 

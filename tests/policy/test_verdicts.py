@@ -14,6 +14,7 @@ POLICY = load()
         ("fetch", {"url": "https://wiki.example.com/a?b"}, "allow", None, 16),
         ("fetch", {"url": "https://bank.example.com/"}, "deny", "host", 16),
         ("fetch", {"url": ["https://wiki.example.com", "https://example.com"]}, "deny", "host", 16),
+        ("fetch", {"url": ["https://wiki.example.com"] * 1001}, "deny", "host", 16),
         ("fetch", {}, "deny", "host", 16),
         ("copy", {"source": "/data/a", "target": "/out/a"}, "allow", None, 17),
         ("copy", {"source": "/data/a", "target": None}, "allow", None, 17),

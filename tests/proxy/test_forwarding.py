@@ -42,7 +42,8 @@ def test_curl_with_the_sdks_settings_and_the_real_command(
         assert read_to_end(tunnel) == b""
         process.terminate()
         assert process.wait(30) == 0
-    assert len((site.folder / "proxy.log").read_text().splitlines()) == 1
+    log = (site.folder / "proxy.log").read_text()
+    assert "error" not in log and urlsplit(env["HTTPS_PROXY"]).password not in log
 
 
 def test_httpx_through_a_tunnel(proxied, certificate, secure, other):

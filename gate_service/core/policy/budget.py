@@ -14,6 +14,7 @@ from gate_service.core.policy.globs import TOOL_PATTERN, GlobTable, is_glob, may
 from gate_service.core.policy.quantities import format_amount, format_duration, parse_ceiling, parse_duration
 from gate_service.core.refusals import Refusal
 
+MAX_NARROWED_ITEMS = 10_000
 MAX_NARROWED_GLOBS = 100
 _NO_NEEDS = Bounds({})
 
@@ -103,6 +104,9 @@ class Budget:
         return self.needs.find(tool) if self.only is None or self.only.find(tool) else None
 
     def narrow(self, narrowing: Narrowing) -> "Budget":
+        for field, value in narrowing:
+            if isinstance(value, list) and len(value) > MAX_NARROWED_ITEMS:
+                raise Refusal("bad_request", f"`budget.{field}` has over {MAX_NARROWED_ITEMS:,} items.")
         only = None if self.only is None else self._kept
         if narrowing.tools is not None:
             only = self._narrow_tools(narrowing.tools)

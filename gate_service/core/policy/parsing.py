@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from gate_service.core.policy.mistakes import Location, PolicyError, closest, suggest
-from gate_service.core.policy.people import USER, Approval
+from gate_service.core.policy.people import USER, Approval, fold
 from gate_service.core.policy.policy import CALLS, Policy
 from gate_service.core.policy.quantities import parse_duration
 from gate_service.core.policy.source import Node, read_yaml
@@ -62,7 +62,7 @@ def _check_people(file: PolicyFile) -> Findings:
         if name in groups:
             yield ("approvers", name), "A group has this name too. Rename one of them."
         for identity in (name, *approver.identities):
-            if (owner := owners.setdefault(identity.lower(), name)) != name:
+            if (owner := owners.setdefault(fold(identity), name)) != name:
                 yield (
                     ("approvers", name),
                     f"This shares a name or identity with `{owner}`. List a person once.",

@@ -29,11 +29,11 @@ def parse_root(path: str) -> str:
 
 class PathSet:
     def __init__(self, texts: Iterable[str] = ()) -> None:
-        self._roots = frozenset(map(parse_root, texts))
-        self.texts = tuple(sorted(self._roots))
+        self.texts = tuple(sorted(set(map(parse_root, texts))))
+        self._folders = {root.removesuffix("/") + "/" for root in self.texts}
+        self._lengths = set(map(len, self._folders))
 
     def covers(self, text: str) -> bool:
         """`text` is a normalised path."""
-        while text and text not in self._roots:
-            text = text.rpartition("/")[0]
-        return bool(text) or "/" in self._roots
+        folder = text + "/"
+        return any(folder[:length] in self._folders for length in self._lengths)

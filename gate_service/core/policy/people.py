@@ -1,5 +1,6 @@
 """Who may decide a call."""
 
+import string
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
@@ -9,6 +10,13 @@ from gate_service.core.policy.quantities import parse_duration
 from gate_service.core.policy.syntax import ApprovalSection, Approver
 
 USER = "$user"
+
+_ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+
+
+def fold(identity: str) -> str:
+    """`lower` would also turn the Kelvin sign into k, and so a stranger's address into an approver's."""
+    return identity.translate(_ASCII_LOWER)
 
 
 class Approval(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -57,12 +65,12 @@ class People:
         self.sso_groups = sso_groups
         self._enough: dict[tuple[Approval, str | bool], bool] = {}
         self._by_identity = {
-            identity.lower(): name for name, a in approvers.items() for identity in (name, *a.identities)
+            fold(identity): name for name, a in approvers.items() for identity in (name, *a.identities)
         }
 
     def person(self, name: str) -> str:
         """The listed approver that a name, user id or identity means, else the name itself."""
-        return self._by_identity.get(name.lower(), name)
+        return self._by_identity.get(fold(name), name)
 
     def groups_of(self, name: str, sso_groups: Sequence[str] = ()) -> frozenset[str]:
         approver = self.approvers.get(self.person(name))
@@ -70,7 +78,7 @@ class People:
         return frozenset(mapped).union(approver.groups if approver else ())
 
     def knows(self, name: str, sso_groups: Sequence[str] = ()) -> bool:
-        return name.lower() in self._by_identity or any(group in self.sso_groups for group in sso_groups)
+        return fold(name) in self._by_identity or any(group in self.sso_groups for group in sso_groups)
 
     def may_decide(
         self,
@@ -88,7 +96,7 @@ class People:
         titles = self.groups_of(name, sso_groups).union([person] if listed else ())
         if not titles.isdisjoint(approval.excluded):
             return False
-        if USER in approval.excluded and user is not None and self.person(user).lower() == person.lower():
+        if USER in approval.excluded and user is not None and fold(self.person(user)) == fold(person):
             return False
         asked = approval.asks(escalated)
         if as_user:
@@ -102,7 +110,7 @@ class People:
 
     def can_be_met(self, approval: Approval, user: str | None) -> bool:
         """Whether enough distinct people could agree, once the call is escalated."""
-        case = approval, user is not None and self._by_identity.get(user.lower(), True)
+        case = approval, user is not None and self._by_identity.get(fold(user), True)
         if case not in self._enough:
             self._enough[case] = self._has_enough(approval, user)
         return self._enough[case]

@@ -25,7 +25,12 @@ _WORDS = {"": None, "~": None} | {
     for word, value in {"true": True, "false": False, "null": None}.items()
     for spelling in (word, word.title(), word.upper())
 }
-_QUOTE_IT = "Put text that starts with one of * & ! @ % ` or holds `: ` in quotes, and indent with spaces."
+_QUOTE_IT = "Put text that starts with one of * & ! @ % ` or holds `: ` in quotes."
+_HINTS = {
+    b"\t": "Indent with spaces, not tabs.",
+    b"\xc2\xa0": "There is a non-breaking space on this line or the one before. Use a plain space.",
+    b"```": "Remove the Markdown fence.",
+}
 
 
 @dataclass(slots=True)
@@ -59,7 +64,9 @@ def read_yaml(source: bytes) -> Node:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         start = error.context_mark.line + 1 if error.context_mark else line
         context = f" {error.context} from line {start}" if start != line else ""
-        _fail(line, f"This is not valid YAML: {error.problem}{context}. {_QUOTE_IT}")
+        nearby = b"\n".join(source.splitlines()[max(0, line - 2) : line])
+        hint = next((hint for sign, hint in _HINTS.items() if sign in nearby), _QUOTE_IT)
+        _fail(line, f"This is not valid YAML: {error.problem}{context}. {hint}")
     except yaml.reader.ReaderError as error:
         line = source.count(b"\n", 0, error.position) + 1
         _fail(line, "There is a control character here, or the file is not saved as UTF-8.")

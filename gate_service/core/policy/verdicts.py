@@ -20,6 +20,8 @@ from gate_service.core.policy.syntax import Effect, Risk
 
 T = TypeVar("T")
 
+MAX_REACHED = 1_000
+
 _ONE = Decimal(1)
 _NOTHING = Allowance()
 _LISTED_BOUNDS = 5
@@ -170,8 +172,12 @@ class _Hearing:
     def _read(self, path: str, purpose: Purpose, parse: Callable[[Any], T], cause: str) -> list[T]:
         name = path.removesuffix("?")
         place = "spend" if purpose == "spend" else "reach"
+        values = self.evidence.values(name, purpose)
+        if len(values) > MAX_REACHED and place == "reach":
+            self._deny(cause, place, f"The argument `{name}` has over {MAX_REACHED:,} items. Split the call.")
+            return []
         parsed = []
-        for value in self.evidence.values(name, purpose):
+        for value in values:
             if value is None:
                 if name == path:
                     self._deny(cause, place, f"The argument `{name}` is missing.")
