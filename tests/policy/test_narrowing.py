@@ -141,6 +141,11 @@ def assert_no_wider(policy, budget, than_policy, than_budget):
             )
 
 
+# Under this policy the run's own budget is the only fence, so the role's cannot hide a fault in it.
+WIDE_OPEN = load("""
+roles: {helper: {budget: {hosts: ["*:*", 10.0.0.0/8], read_paths: [/], scopes: [x, y]}}}
+tools: {"*": {risk: read, roles: [helper], reach: {urls: ["url?"], read_paths: ["path?"]}}}
+""")
 STEPS = st.one_of(st.fixed_dictionaries({k: v}) for k, v in {**BUDGETS, "tools": some(*PATTERNS)}.items())
 
 
@@ -156,7 +161,8 @@ def test_narrowing_never_allows_what_the_wider_budget_blocked(policy, steps):
             continue
         stored = Budget.from_document(json.loads(json.dumps(narrowed.document, sort_keys=True)))
         assert stored.id == narrowed.id
-        assert_no_wider(policy, stored, policy, wider)
+        for in_force in policy, WIDE_OPEN:
+            assert_no_wider(in_force, stored, in_force, wider)
         wider = stored
 
 
