@@ -1,0 +1,181 @@
+"""Gate around the function tools of the OpenAI Agents SDK.
+
+The SDK has no public hook between validating arguments and calling the function, so this module
+uses a few of its private names. Without them the approver would see the model's text, not what
+the function gets.
+"""
+
+import asyncio
+import copy
+import inspect
+import json
+import math
+import weakref
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from agents import FunctionTool, ModelBehaviorError, RunContextWrapper, RunState
+from agents.function_schema import function_schema
+from agents.tool import _DEFAULT_FAILURE_HANDLED_ATTR
+from agents.tool_context import ToolContext
+
+from gate_client import AsyncGate, BadArguments, Blocked, Call, ConfigError, Gate, GateError, Refused
+from gate_client.integrations.attempt import Attempt, NotRun, Values, refuse_decorated
+
+RunOf = Callable[[Any], object]
+
+
+def gated(
+    gate: Gate | AsyncGate, tools: Iterable[FunctionTool], *, wait: float = math.inf, run: RunOf | None = None
+) -> list[Any]:
+    """Copies of `tools` that go through Gate. A call undecided after `wait` seconds interrupts the run.
+
+    `run` maps the application's context object to the id of the Gate run.
+    """
+    return [_Guard(gate, tool, wait, run).tool for tool in tools]
+
+
+async def release_decided(state: RunState[Any, Any]) -> list[Call]:
+    """Let each interrupted call that is decided go on, to its result or its refusal. Returns the others."""
+    waiting = []
+    for item in state.get_interruptions():
+        guards = {guard.tool.qualified_name: guard for guard in map(_guard_of, item.agent.tools) if guard}
+        if guard := guards.get(item.qualified_name or ""):
+            assert state._context is not None
+            call = None
+            with suppress(ModelBehaviorError):  # the SDK pauses for arguments that are no JSON, too
+                call = await guard.read(state._context, item.arguments or "", item.call_id).propose()
+            if call and call.state == "pending":
+                waiting.append(call)
+            else:
+                state.approve(item)
+    return waiting
+
+
+def _guard_of(tool: object) -> "_Guard | None":
+    return getattr(tool, "_gate_guard", None)
+
+
+@dataclass
+class _Invocation:
+    attempt: Attempt
+    prepared: Any
+    blocked: Blocked | None = None
+
+    async def propose(self) -> Call | None:
+        """None for a call that can never run. An outage raises."""
+        try:
+            return await self.attempt.propose()
+        except Blocked as refusal:
+            self.blocked = refusal
+        except BadArguments:
+            pass
+        return None
+
+    async def is_pending_after(self, wait: float) -> bool:
+        gate = self.attempt.gate.aio
+        try:
+            call = await self.propose()
+            if call and call.state == "pending" and wait:
+                call = await gate.get(call, wait=wait)
+        except asyncio.CancelledError:
+            # Nobody is waiting any more. Proposing again finds the call, also if its answer was cut off.
+            with suppress(GateError, TimeoutError):
+                async with asyncio.timeout(5):
+                    await gate.cancel(await self.attempt.propose())
+            raise
+        return call is not None and call.state == "pending"
+
+
+class _Guard:
+    def __init__(self, gate: Gate | AsyncGate, tool: FunctionTool, wait: float, run: RunOf | None) -> None:
+        if not isinstance(tool, FunctionTool):
+            raise ConfigError(f"Only a FunctionTool can be gated, not a {type(tool).__name__}.")
+        if _guard_of(tool):
+            raise ConfigError(f"{tool.name} is gated already.")
+        if tool.needs_approval is not False:
+            raise ConfigError(f"{tool.name} sets needs_approval. Remove it: Gate's policy says who is asked.")
+        self.gate, self.wait, self.run = gate, wait, run
+        self.validator = _Validator(tool) if hasattr(tool, "__wrapped__") else None
+        self.checked: dict[tuple[int, str], _Invocation] = {}
+        self.tool = copy.copy(tool)
+        vars(self.tool)["_gate_guard"] = self
+        invoker: Any = self.tool.on_invoke_tool
+        if hasattr(invoker, "_invoke_tool_impl"):
+            # Inside the handler that turns a failure into text, or a failure would be reported as a success.
+            self.body, invoker._invoke_tool_impl = invoker._invoke_tool_impl, self.invoke
+        else:
+            self.body, self.tool.on_invoke_tool = tool.on_invoke_tool, self.invoke
+        # A run can pause only before the tool is invoked, and a tool's timeout must not count the wait.
+        self.waits_first = wait != math.inf or tool.timeout_seconds is not None
+        if self.waits_first:
+            self.tool.needs_approval = self.is_undecided
+
+    def read(self, context: RunContextWrapper[Any], text: str, call_id: str | None) -> _Invocation:
+        values, prepared = self.validator.read(text) if self.validator else (_json_object(text), None)
+        conversation = self.run(context.context) if self.run else None
+        return _Invocation(
+            Attempt(self.gate, self.tool.qualified_name, values, call_id, conversation), prepared
+        )
+
+    async def is_undecided(self, context: RunContextWrapper[Any], arguments: Values, call_id: str) -> bool:
+        """Only tells the runner whether to pause. `invoke` redeems the call, or words its refusal."""
+        try:
+            invocation = self.read(context, json.dumps(arguments), call_id)
+        except Exception:
+            return False  # `invoke` meets the same error, where the SDK handles it
+        with suppress(Refused):
+            if await invocation.is_pending_after(self.wait):
+                return True
+        key = id(context.usage), call_id  # the one object that a run's context shares with its tools'
+        self.checked[key] = invocation
+        weakref.finalize(context, self.checked.pop, key, None)  # a guardrail may keep `invoke` from taking it
+        return False
+
+    async def invoke(self, context: ToolContext[Any], text: str) -> Any:
+        checked = self.checked.pop((id(context.usage), context.tool_call_id), None)
+        invocation = checked or self.read(context, text, context.tool_call_id)
+
+        async def body(values: Values) -> Any:
+            if (prepared := invocation.prepared) is None:
+                return await self.body(context, json.dumps(values, ensure_ascii=False))
+            context._function_tool_arguments = prepared  # validated once, from text, and shared with nobody
+            return await self.body(context, prepared.arguments)
+
+        try:
+            if invocation.blocked:
+                raise NotRun(invocation.attempt.tool, invocation.blocked)
+            return await invocation.attempt.arun(body, 0 if self.waits_first else self.wait)
+        except NotRun as refusal:
+            setattr(context, _DEFAULT_FAILURE_HANDLED_ATTR, True)  # a refusal need not fit an output schema
+            return refusal.for_model
+
+
+class _Validator:
+    """The validation of a tool made by `function_tool`: types converted and defaults filled."""
+
+    def __init__(self, tool: FunctionTool) -> None:
+        function: Any = tool.__wrapped__
+        refuse_decorated(tool.name, function)
+        if not (inspect.isroutine(function) or inspect.isclass(function)):
+            function = function.__call__
+        schema = function_schema(
+            function, name_override=tool.name, use_docstring_info=False, strict_json_schema=False
+        )
+        parameters = list(schema.signature.parameters.values())
+        self.signature = inspect.Signature(parameters[1:] if schema.takes_context else parameters)
+        invoker: Any = tool.on_invoke_tool
+        self.name, self.prepare = tool.name, invoker.prepare_arguments("", tool.name).owner
+
+    def read(self, text: str) -> tuple[Values, Any]:
+        prepared = self.prepare(text, self.name)
+        return self.signature.bind(*prepared.args, **prepared.kwargs).arguments, prepared
+
+
+def _json_object(text: str) -> Values:
+    with suppress(ValueError, RecursionError):
+        if isinstance(values := json.loads(text or "{}"), dict):
+            return values
+    raise ModelBehaviorError("The tool's arguments are not a JSON object.")
