@@ -19,14 +19,14 @@ tools:
     roles: [default]
     reach: {read_paths: [file_path]}
     rules:
-      - when: "args.file_path.matches('(?i)/[.]env[^/]*$|[.](pem|key|p12)$')"
+      - when: "args.file_path.matches('(?i)/[.]env|[.](pem|key|p12)[^a-z0-9]*$')"
         then: ask
   Grep:
     risk: read
     roles: [default]
     reach: {read_paths: [path]}
     rules:
-      - when: "args.path.matches('(?i)/[.]env[^/]*$|[.](pem|key|p12)$')"
+      - when: "args.path.matches('(?i)/[.]env|[.](pem|key|p12)[^a-z0-9]*$')"
         then: ask
   Glob:
     risk: read

@@ -1,0 +1,144 @@
+"""An MCP server that knows nothing of Gate. It notes in the file LEDGER what its tools do.
+
+Usage: shop.py [legacy] [PORT]. `legacy` speaks only the protocol of before 2026-07-28.
+"""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import anyio
+import mcp_types as types
+import uvicorn
+from mcp import MCPError
+from mcp.server import NotificationOptions, Server
+from mcp.server.runner import serve_loop
+from mcp.server.stdio import stdio_server
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ResourceUpdated, ToolsListChanged
+from starlette.responses import Response
+
+LEGACY = "legacy" in sys.argv
+PAGES = ["refund", "lapsing", "search", "unlisted"], ["inspect", "count", "hang", "announce", "crash", "fail"]
+SCHEMA = {"type": "object", "properties": {"order": {"type": "string"}}}
+changes = InMemorySubscriptionBus()
+
+
+def note(tool, args):
+    with Path(os.environ["LEDGER"]).open("a") as ledger:
+        print(json.dumps([tool, args]), file=ledger)
+
+
+def text(words, **fields):
+    return types.CallToolResult(content=[types.TextContent(text=words)], **fields)
+
+
+async def list_tools(context, params):
+    page = int(params.cursor or 0)
+    tools = [types.Tool(name=name, input_schema=SCHEMA) for name in PAGES[page]]
+    return types.ListToolsResult(
+        tools=tools, next_cursor=None if page else "1", ttl_ms=60_000, cache_scope="public"
+    )
+
+
+async def call_tool(context, params):
+    note(params.name, params.arguments)
+    match params.name:
+        case "inspect":
+            headers = dict(context.request.headers) if context.request else {}
+            seen = {"env": dict(os.environ), "headers": headers, "params": context.params, "pid": os.getpid()}
+            return text("seen", structured_content=seen)
+        case "count":
+            for step in (1, 2, 3):
+                await context.session.report_progress(step, 3, f"step {step}")
+        case "hang":
+            try:
+                await anyio.sleep_forever()
+            finally:
+                note("cancelled", params.arguments)
+        case "announce":
+            for uri in ("shop://other", "shop://terms"):
+                await context.session.send_resource_updated(uri)
+                await changes.publish(ResourceUpdated(uri))
+            await context.session.send_tool_list_changed()
+            await changes.publish(ToolsListChanged())
+        case "crash":
+            os._exit(1)
+        case "fail":
+            return text("out of stock", is_error=True)
+    return text("done")
+
+
+async def read_resource(context, params):
+    if params.uri != "shop://terms":
+        raise MCPError(types.INVALID_PARAMS, "No such resource")
+    return types.ReadResourceResult(contents=[types.TextResourceContents(uri=params.uri, text="30 days")])
+
+
+async def get_prompt(context, params):
+    content = types.TextContent(text=f"Greet {params.arguments['name']}")
+    return types.GetPromptResult(messages=[types.PromptMessage(role="user", content=content)])
+
+
+async def complete(context, params):
+    return types.CompleteResult(completion=types.Completion(values=[f"{params.argument.value}-1"]))
+
+
+def always(result):
+    async def handle(context, params):
+        return result
+
+    return handle
+
+
+async def no_discovery(context, call_next):
+    if context.method == "server/discover":
+        raise MCPError(types.METHOD_NOT_FOUND, "Method not found")
+    return await call_next(context)
+
+
+server = Server(
+    "shop",
+    instructions="Be kind.",
+    on_list_tools=list_tools,
+    on_call_tool=call_tool,
+    on_list_resources=always(
+        types.ListResourcesResult(resources=[types.Resource(name="terms", uri="shop://terms")])
+    ),
+    on_list_resource_templates=always(
+        types.ListResourceTemplatesResult(
+            resource_templates=[types.ResourceTemplate(name="order", uri_template="shop://orders/{id}")]
+        )
+    ),
+    on_read_resource=read_resource,
+    on_subscribe_resource=always(types.EmptyResult()),
+    on_subscriptions_listen=ListenHandler(changes),
+    on_list_prompts=always(types.ListPromptsResult(prompts=[types.Prompt(name="greet")])),
+    on_get_prompt=get_prompt,
+    on_completion=complete,
+)
+
+
+async def over_stdio():
+    options = server.create_initialization_options(NotificationOptions(tools_changed=True))
+    async with stdio_server() as streams:
+        if LEGACY:
+            await serve_loop(server, *streams, lifespan_state={}, init_options=options)
+        else:
+            await server.run(*streams, options)
+
+
+def over_http(port):
+    app = server.streamable_http_app()
+    if LEGACY:
+        server.middleware.append(no_discovery)
+
+    async def guarded(scope, receive, send):
+        known = scope["type"] != "http" or (b"x-shop-key", b"shop-secret") in scope["headers"]
+        await (app if known else Response(status_code=401))(scope, receive, send)
+
+    uvicorn.run(guarded, host="127.0.0.1", port=port, log_level="error")
+
+
+if __name__ == "__main__":
+    over_http(int(sys.argv[-1])) if sys.argv[-1].isdigit() else anyio.run(over_stdio)
