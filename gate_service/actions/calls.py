@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gate_service.actions import indexes, outbox, quotas
 from gate_service.actions.runs import budget_of, find_run
 from gate_service.actions.service import Service
-from gate_service.actions.tables import CALLS, CONTENTS, JOINABLE
+from gate_service.actions.tables import CALLS, CONTENTS, JOINABLE, KEYS
 from gate_service.actions.transactions import Txn
 from gate_service.core import calls
 from gate_service.core.callers import Caller
@@ -88,6 +88,10 @@ async def find_call(txn: Txn, call_id: str) -> CallRecord:
     call = await refresh(txn, call)
     if not may_see(txn.policy, txn.caller, call, txn.now):
         raise Refusal("not_found")
+    if txn.caller.via == "link" and txn.caller.key_id:
+        key = await txn.get(KEYS, txn.caller.key_id)
+        if key is None or key.revoked_at is not None:
+            raise Refusal("not_found", cause="revoked_key")
     return call
 
 

@@ -8,7 +8,7 @@ from gate_service.actions.service import Service
 from gate_service.actions.tables import DENIALS, Table
 from gate_service.actions.transactions import Txn
 from gate_service.core import calls, tokens
-from gate_service.core.callers import Caller
+from gate_service.core.callers import Caller, Kind
 from gate_service.core.calls import DENIAL_LIFE, CallRecord, Denial, Vote
 from gate_service.core.refusals import Refusal
 
@@ -55,18 +55,20 @@ async def decide(txn: Txn, call_id: str, request: DecisionRequest) -> CallRecord
 
 
 async def issue_link(txn: Txn, call_id: str) -> Link:
-    txn.caller.require("approver", "host")
+    caller = txn.caller
+    caller.require("approver", "host")
     call = await find_call(txn, call_id)
     if call.state != "pending":
         raise _too_late(call)
     txn.event("link_issued")
-    return Link(url=link_url(txn.service, call.id, txn.caller.name, from_host=txn.caller.kind == "host"))
+    return Link(url=link_url(txn.service, call.id, caller.name, caller.kind == "host", caller.key_id))
 
 
-def link_url(service: Service, call_id: str, name: str, *, from_host: bool = False) -> str:
-    return (
-        f"{service.settings.public_url}/approve#{service.links.sign(tokens.Link(call_id, name, from_host))}"
-    )
+def link_url(
+    service: Service, call_id: str, name: str, from_host: bool = False, key: str | None = None
+) -> str:
+    signed = service.links.sign(tokens.Link(call_id, name, from_host, key))
+    return f"{service.settings.public_url}/approve#{signed}"
 
 
 def link_holder(service: Service, signed: str, request_id: str | None) -> Caller:
@@ -74,9 +76,8 @@ def link_holder(service: Service, signed: str, request_id: str | None) -> Caller
     link = service.links.verify(signed)
     if link is None:
         raise Refusal("bad_link")
-    return Caller(
-        "host" if link.from_host else "approver", link.name, "link", request_id, only_call=link.call
-    )
+    kind: Kind = "host" if link.from_host else "approver"
+    return Caller(kind, link.name, "link", request_id, key_id=link.key, only_call=link.call)
 
 
 def _too_late(call: CallRecord) -> Refusal:

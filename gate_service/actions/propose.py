@@ -97,7 +97,7 @@ async def _create(
         raise flood
 
     contents = Contents(None if refusal else msgspec.json.encode(args.values), proposal.thought)
-    named = (*verdict.destinations, *verdict.reads, *verdict.writes, contents.thought or "")
+    in_clear = msgspec.json.encode((verdict.destinations, verdict.reads, verdict.writes, verdict.clear))
     call = CallRecord(
         # What blocked a call may pass, so a blocked call does not use up the caller's own id.
         id=other_id if refusal else own_id or other_id,
@@ -116,7 +116,10 @@ async def _create(
         budget=budget.id,
         approval=verdict.approval,
         harmless=verdict.risk == "read",
-        size=quotas.RECORD_BYTES + len(contents.args_json or b"") + sum(map(len, named)),
+        size=quotas.RECORD_BYTES
+        + len(contents.args_json or b"")
+        + len(contents.thought or "")
+        + len(in_clear),
     )
     if refusal:
         call = calls.block(call, refusal.cause, refusal.detail)

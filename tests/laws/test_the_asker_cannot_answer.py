@@ -43,3 +43,12 @@ def test_those_who_answer_cannot_ask_or_run(site):
         assert refusal(party.post("/v1/calls", json={"tool": "refund", "args": {}})) == "forbidden"
         assert refusal(site.redeem(call, by=party)) == "forbidden"
         assert "token" not in party.get(f"/v1/calls/{call['id']}").json()
+
+
+def test_a_link_ends_with_the_key_that_asked_for_it(site):
+    call = site.propose()
+    link = ok(site.approver.post(f"/v1/calls/{call['id']}/link"))["url"].partition("#")[2]
+    assert site.cli("keys", "revoke", "owner").returncode == 0
+    decision = {"link": link, "decision": "approve", "epoch": call["epoch"]}
+    assert refusal(site.http().post("/approve/decision", json=decision)) == "not_found"
+    assert site.get(call)["state"] == "pending"
