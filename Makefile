@@ -27,7 +27,8 @@ openapi: .venv/.server
 	$(BIN)/python -m gate_service.cli.openapi > openapi.yaml
 
 programs:
-	@scripts/install-programs redis-server chromium nginx node curl git
+	@scripts/install-programs redis-server chromium nginx node curl git openssl
+	@[ "$$(uname)" != Linux ] || scripts/install-programs socat ip
 
 .venv/.created:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Gate needs Python 3.11 or newer. Try: make PYTHON=python3.11")'

@@ -22,10 +22,13 @@ T = TypeVar("T")
 class Service:
     hasher: Hasher  # its key comes from the store
 
-    def __init__(self, settings: Settings, store: Store, ring: Keyring, policy: Policy) -> None:
+    def __init__(
+        self, settings: Settings, store: Store, ring: Keyring, policy: Policy, with_channels: bool = True
+    ) -> None:
         self.settings = settings
         self.store = store
         self.policy = policy
+        self.with_channels = with_channels
         self.draining = False
         self.floods = Floods(settings.refusals_per_second)
         self.guesses: Recent[tuple[bytes, Any]] = Recent(4096)  # a record's name: its version and itself

@@ -53,9 +53,10 @@ def read_keyring(settings: Settings) -> Keyring:
         ) from None
 
 
-def read_policy(settings: Settings) -> Policy:
+def read_policy(settings: Settings, with_channels: bool = True) -> Policy:
+    """A process that sends no notice leaves `${VAR}` as it is, and so needs none of those secrets."""
     try:
-        return parse_policy(settings.policy_file.read_bytes(), os.environ)
+        return parse_policy(settings.policy_file.read_bytes(), os.environ if with_channels else None)
     except FileNotFoundError:
         raise SetupError(
             f"There is no policy at {settings.policy_file}. Run `gate init`, or set GATE_POLICY."
@@ -76,14 +77,16 @@ def make_store(settings: Settings) -> Store:
 
 
 @asynccontextmanager
-async def open_service(settings: Settings, *, with_policy: bool = True) -> AsyncIterator[Service]:
+async def open_service(
+    settings: Settings, *, with_policy: bool = True, with_channels: bool = True
+) -> AsyncIterator[Service]:
     """Without the policy nothing is allowed, but a key can be revoked while the file is broken."""
     ring = read_keyring(settings)
-    policy = read_policy(settings) if with_policy else parse_policy(b"tools: {}", None)
+    policy = read_policy(settings, with_channels) if with_policy else parse_policy(b"tools: {}", None)
     store = make_store(settings)
     try:
         await store.open()
-        service = Service(settings, store, ring, policy)
+        service = Service(settings, store, ring, policy, with_channels)
         await follow_ring(service)
         service.hasher = Hasher(await transact(service, SERVICE, _hashing_key))
         await follow_ring(service)  # a new store has only now chosen its primary

@@ -36,6 +36,7 @@ def create(name: str, kind: KeyKind, roles: tuple[str, ...], tools: tuple[str, .
         on_store(
             lambda service: transact(service, operator(), create_key, name, kind, roles, tools),
             with_policy=bool(roles) or kind == "approver",
+            with_channels=False,
         )
     )
     if kind == "agent" and not roles:

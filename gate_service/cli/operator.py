@@ -47,9 +47,11 @@ def operator() -> Caller:
         return Caller("operator")
 
 
-def on_store(work: Callable[[Service], Awaitable[T]], *, with_policy: bool = False) -> T:
+def on_store(
+    work: Callable[[Service], Awaitable[T]], *, with_policy: bool = False, with_channels: bool = True
+) -> T:
     async def run() -> T:
-        async with open_service(Settings(), with_policy=with_policy) as service:
+        async with open_service(Settings(), with_policy=with_policy, with_channels=with_channels) as service:
             return await work(service)
 
     with plain_errors():

@@ -59,7 +59,7 @@ async def _serve(settings: Settings, listener: socket.socket, connections: int) 
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
     async with (
-        open_service(settings) as service,
+        open_service(settings, with_channels=False) as service,
         working(service, (reload_policy, reload_keyring, count_floods)),
         Proxy(service, connections).serving(listener),
     ):
