@@ -74,7 +74,7 @@ def blocking(gate, idle):
         row("an allowed call, sync", *medians(gated, bare, per=CALLS), "two bare httpx posts")
 
 
-def awaited(gate, idle, approver):
+def awaited(gate, idle, approver, crowds):
     @gate.tool
     async def search(query, limit=3):
         return query
@@ -108,6 +108,9 @@ def awaited(gate, idle, approver):
         http = httpx.AsyncClient(base_url=idle, trust_env=False)
         ours, theirs = medians(lambda: loop.run(gated()), lambda: loop.run(bare()), per=CALLS)
         row("an allowed call, async", ours, theirs, "two bare httpx posts")
+        loop.run(http.aclose())
+        if not crowds:
+            return
         many, one = medians(lambda: loop.run(together()), lambda: loop.run(gated(128)), per=128)
         row("a call, with 64 at once", many, one, "one at a time")
         waiters = loop.run(start_waiting())
@@ -115,7 +118,6 @@ def awaited(gate, idle, approver):
         loop.run(release(waiters))
         (alone,) = medians(lambda: loop.run(gated()), per=CALLS)
         row(f"a call, with {WAITERS:,} waiting", crowded, alone, "none waiting")
-        loop.run(http.aclose())
 
 
 def starts(url, key, folder):
@@ -146,7 +148,8 @@ def main():
             print(store)
             url, key = site.spawn().url, site.key("bot", "agent", ["support"])
             blocking(Gate(url, key), idle)
-            awaited(AsyncGate(url, key), idle, Gate(url, site.key("owner", "approver")))
+            approver = Gate(url, site.key("owner", "approver"))
+            awaited(AsyncGate(url, key), idle, approver, crowds=store == "redis")
             if store == "sqlite":
                 print("start-up")
                 starts(url, key, f"{folder}/bytecode")
