@@ -8,12 +8,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
+import msgspec
 import pytest
 
 from gate_client import AsyncGate, Call, ConfigError, Gate, GateError, Run
 from gate_client.models import Choice
 from gate_service.cli.embedded import Embedded
 from gate_service.core.callers import KeyKind
+from gate_service.core.policy import parse_policy
+from gate_service.core.policy.source import read_yaml
 
 AGENT = "agent"
 POLL = 0.02
@@ -25,6 +28,15 @@ class Cue:
     tool: str
     reason: str | None
     by: str | None
+
+
+def _silenced(source: bytes) -> bytes:
+    """The policy without its addresses, so that a test notifies nobody and needs no secret."""
+    parse_policy(source, None)  # so that a mistake is reported with its own line
+    policy = read_yaml(source).value | {"channels": {}, "webhooks": {}}
+    approvers = policy.get("approvers", {})
+    policy["approvers"] = {name: (approver or {}) | {"notify": []} for name, approver in approvers.items()}
+    return msgspec.json.Encoder(decimal_format="number").encode(policy)
 
 
 class Rehearsal:
@@ -46,7 +58,8 @@ class Rehearsal:
         patience: float = 30,
         **settings: Any,
     ) -> None:
-        (home / "gate.yaml").write_bytes(policy.read_bytes() if isinstance(policy, Path) else policy.encode())
+        source = policy.read_bytes() if isinstance(policy, Path) else policy.encode()
+        (home / "gate.yaml").write_bytes(_silenced(source))
         self.asked: list[Call] = []
         """The calls that cues answered, as their approvers saw them."""
         self._settings = {"home": home, **settings}

@@ -1,5 +1,6 @@
 """The `start_gate` fixture, used as a user's tests use it."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from gate_client import Blocked, ConfigError, Denied, Gate, Pending, Toolbox
+from gate_service.core.policy import parse_policy
 from tests.harness import clean_environment
 from tests.snippets import snippet, snippets
 
@@ -85,6 +87,25 @@ async def test_a_client_made_earlier_is_pointed_at_the_service_and_back(start_ga
         assert toolbox.execute("refund", {}) == "refunded"
         assert len(await awaiting.calls()) == 1
     assert gate.calls() == await awaiting.calls() == []
+
+
+def test_a_production_policy_keeps_its_rules_and_loses_its_addresses(start_gate):
+    source = """
+    approvers: {owner: {notify: ["${OWNER_URL}"], identities: [1001]}, deputy: }
+    channels: {team: {notify: ["${TEAM_URL}"]}}
+    webhooks: {app: {url: "${HOOK_URL}", secret: "${HOOK_SECRET}"}}
+    roles: {support: {budget: {limits: {refunded: 100000000000.000000001}}}}
+    tools:
+      refund:
+        risk: write
+        roles: [support]
+        spend: {refunded: amount}
+        schema: {properties: {amount: {maximum: 0.3}, note: {enum: [no, "1", "zwrot ż 🙂"]}}}
+    """
+    policy = start_gate(source)._server.service.policy
+    assert (policy.approvers["owner"].notify, policy.channels, policy.webhooks) == ((), {}, {})
+    rules = re.sub(r"(channels|webhooks): .*", "", source)
+    assert policy.version == parse_policy(rules.encode(), None).version
 
 
 def test_mistakes_are_named(start_gate):
