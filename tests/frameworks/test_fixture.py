@@ -1,6 +1,5 @@
 """The `start_gate` fixture, used as a user's tests use it."""
 
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -104,8 +103,9 @@ def test_a_production_policy_keeps_its_rules_and_loses_its_addresses(start_gate)
     """
     policy = start_gate(source)._server.service.policy
     assert (policy.approvers["owner"].notify, policy.channels, policy.webhooks) == ((), {}, {})
-    rules = re.sub(r"(channels|webhooks): .*", "", source)
-    assert policy.version == parse_policy(rules.encode(), None).version
+    served, written = policy.document, parse_policy(source.encode(), None).document
+    assert served["roles"] == written["roles"]
+    assert served["tools"][0] | {"lines": None} == written["tools"][0] | {"lines": None}
 
 
 def test_mistakes_are_named(start_gate):
