@@ -1,11 +1,10 @@
 import os
-import shutil
 from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
 
-from tests.harness import Deployment
+from tests.harness import Deployment, launch_chromium
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -42,15 +41,5 @@ def browser():
     """Playwright's sync API owns the thread's event loop, so a module that uses it has no async tests."""
     from playwright.sync_api import sync_playwright
 
-    mac = "/Applications/Chromium.app/Contents/MacOS/Chromium"
-    path = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser") or mac
-    quiet = [
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-        "--disable-quic",
-    ]
-    with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=path, args=quiet)
+    with sync_playwright() as playwright, launch_chromium(playwright) as chromium:
         yield chromium
-        chromium.close()

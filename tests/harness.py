@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -56,6 +57,14 @@ def client(url, key=None):
     headers = {"Authorization": f"Bearer {key}"} if key else {}
     # Plain HTTP on loopback, so there is no need to load the certificate authorities.
     return httpx.Client(base_url=url, headers=headers, timeout=70, trust_env=False, verify=False)
+
+
+def launch_chromium(playwright):
+    """CHROMIUM names the binary if it is in no usual place."""
+    mac = "/Applications/Chromium.app/Contents/MacOS/Chromium"
+    path = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser") or mac
+    quiet = ["background-networking", "component-update", "sync", "quic"]
+    return playwright.chromium.launch(executable_path=path, args=[f"--disable-{each}" for each in quiet])
 
 
 class RedisServer:
