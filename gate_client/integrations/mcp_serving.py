@@ -14,7 +14,7 @@ from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from gate_client import AsyncGate, ConfigError, Unavailable
+from gate_client import AsyncGate, ConfigError, Unavailable, run_id
 from gate_client.integrations.mcp_proxy import Proxy
 from gate_client.integrations.mcp_upstream import Target, connected, log
 from gate_client.integrations.mcp_waiting import RETRY_FOR
@@ -54,7 +54,7 @@ async def serve(
     target: Target, listener: Listener | None, *, run: str | None, role: str | None, prefix: str, wait: float
 ) -> None:
     async with AsyncGate(retry_for=RETRY_FOR) as gate:
-        run = await _checked_run(gate, run, role)
+        run = await _checked_run(gate, run_id(run) if run else None, role)
         async with connected(target) as upstream:
             proxy = Proxy(gate, upstream, await upstream.client(), run=run, prefix=prefix, wait=wait)
             serving = asyncio.create_task(_over_http(proxy, listener) if listener else _over_stdio(proxy))

@@ -13,13 +13,14 @@ import anyio
 import httpx2
 import mcp_types as types
 from anyio.abc import TaskGroup, TaskStatus
-from mcp import Client, MCPError, StdioServerParameters, stdio_client
+from mcp import Client, InputRequiredRoundsExceededError, MCPError, StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.client.subscriptions import SubscriptionLost
 from mcp.server.subscriptions import InMemorySubscriptionBus
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp.shared.subscriptions import event_from_wire
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import ValidationError
 
 from gate_client import ConfigError
 
@@ -28,6 +29,7 @@ T = TypeVar("T")
 log = logging.getLogger("gate_client.mcp")
 
 START_WITHIN = 120  # seconds; npx and uvx may download the server first
+MAX_WATCHED = 1_000
 
 
 class UpstreamError(Exception):
@@ -50,7 +52,7 @@ class Target:
             if headers:
                 raise ConfigError("--header is for a URL. A command gets credentials from the environment.")
             return cls(command=words)
-        if len(words) > 1 or not re.fullmatch(r"https?://[^/\s]\S*", words[0]):
+        if len(words) > 1 or not _is_web_address(words[0]):
             raise ConfigError("Give one http or https URL, with nothing after it.")
         return cls(url=words[0], headers=dict(map(_header, headers)))
 
@@ -74,6 +76,14 @@ class Target:
             ) as streams,
         ):
             yield streams
+
+
+def _is_web_address(text: str) -> bool:
+    try:
+        url = httpx2.URL(text)
+    except httpx2.InvalidURL:
+        return False
+    return url.scheme in ("http", "https") and bool(url.host)
 
 
 def _environment() -> dict[str, str]:
@@ -113,6 +123,7 @@ class Upstream:
         self._target, self._tasks = target, tasks
         self._connection: _Connection | None = None
         self._connecting = anyio.Lock(fast_acquire=True)
+        self._subscribing = anyio.Lock()
         self._watched: set[str] = set()
 
     async def client(self) -> Client:
@@ -129,11 +140,19 @@ class Upstream:
                 return await request(await self.client())
         except (ConnectionClosedError, SessionNotFoundError):
             raise UpstreamError("The connection to the MCP server was lost.") from None
+        except (ValidationError, InputRequiredRoundsExceededError):
+            raise UpstreamError("The MCP server gave no valid answer.") from None
 
     async def watch(self, uri: str) -> None:
         """From now on, publish the updates of this resource in `changes`."""
-        if uri not in self._watched:
-            await _subscribe(await self._connected(), uri)
+        connection = await self._connected()
+        resources = connection.client.server_capabilities.resources
+        async with self._subscribing:
+            if uri in self._watched or not (resources and resources.subscribe):
+                return
+            if len(self._watched) >= MAX_WATCHED:
+                raise UpstreamError(f"The proxy follows at most {MAX_WATCHED} resources.")
+            await _subscribe(connection, uri)
             self._watched.add(uri)
 
     async def _connected(self) -> _Connection:
@@ -198,9 +217,9 @@ class Upstream:
                 await _subscribe(connection, uri)
 
     async def _publish(self, message: types.ServerNotification | Exception) -> None:
-        if not isinstance(message, Exception) and (
-            event := event_from_wire(message.method, message.params and message.params.model_dump())
-        ):
+        if isinstance(message, Exception):
+            return
+        if event := event_from_wire(message.method, message.model_dump()["params"]):
             await self.changes.publish(event)
 
     def _why_not(self, error: BaseException) -> str:

@@ -29,7 +29,7 @@ def main(argv: list[str]) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # the SDK then withdraws the waiting call
     logging.disable()  # stderr is what the model reads
     try:
-        return hook.handle(options.role, time.monotonic() + options.deadline - min(10, options.deadline / 4))
+        return hook.handle(options.role, time.monotonic() + options.deadline - min(10, options.deadline / 2))
     except KeyboardInterrupt:
         return hook.fail("the hook was interrupted")
     except OSError as error:

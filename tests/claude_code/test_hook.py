@@ -74,7 +74,7 @@ def test_an_expired_call_is_blocked(site):
 
 def test_after_the_deadline_the_next_try_joins_the_waiting_call(site):
     event = site.event("Bash", command="make release")
-    assert blocked(site.hook(event, f"{HOOK} --deadline 5"), "exactly the same arguments")
+    assert blocked(site.hook(event, f"{HOOK} --deadline 8"), "exactly the same arguments")
     site.decide(site.waiting(event))
     assert allowed(site.hook(event | {"tool_use_id": "toolu_next"}))
 

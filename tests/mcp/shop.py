@@ -97,6 +97,12 @@ async def no_discovery(context, call_next):
     return await call_next(context)
 
 
+async def garble(context, call_next):
+    if context.method == "tools/call" and context.params["name"] == "garble":
+        return {"content": context.params["arguments"]}
+    return await call_next(context)
+
+
 server = Server(
     "shop",
     instructions="Be kind.",
@@ -117,6 +123,7 @@ server = Server(
     on_get_prompt=get_prompt,
     on_completion=complete,
 )
+server.middleware.append(garble)
 
 
 async def over_stdio():

@@ -130,6 +130,14 @@ async def test_a_tools_own_error_passes_and_is_recorded_as_a_failure(site, proxy
     assert site.events(tool="fail")[-1]["state"] == "failed"
 
 
+async def test_an_invalid_answer_is_not_taken_for_a_call_that_did_not_run(proxy):
+    args = order()
+    async with over_http(proxy) as shop:
+        result = await shop.call_tool("garble", args)
+    assert result.is_error and "may have run" in words(result)
+    assert args["order"] not in proxy.log.read_text()
+
+
 async def test_a_forged_round_is_no_approval(site, proxy):
     args, other = order(), site.approved("refund", order())
     state = json.dumps({"gate_round": 1, "call": other["id"], "number": 9, "state": "approved"})
@@ -194,6 +202,7 @@ async def test_an_http_upstream_may_restart_and_its_address_stays_secret(site):
 async def test_by_default_a_client_that_times_out_in_5_s_gets_an_answer_and_resumes_after_a_restart(site):
     args = order()
     async with Client(site.stdio("--", *SHOP)) as shop:
+        await shop.list_tools()
         assert refused(await shop.call_tool("refund", args, read_timeout_seconds=5), "same arguments")
     site.decide(await site.waiting(args))
     async with Client(site.stdio("--", *SHOP)) as shop:

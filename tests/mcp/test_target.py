@@ -18,6 +18,7 @@ def test_a_header_takes_its_secret_from_the_environment_and_hides_it(monkeypatch
     [
         ([], None, "Name the MCP server"),
         (["ftp://tools.example"], None, "http or https"),
+        (["https://tools.example:secret/"], None, "http or https"),
         ([URL, "more"], None, "nothing after it"),
         (["server"], "Key: secret", "is for a URL"),
         ([URL], "secret", "Name: value"),
