@@ -1,0 +1,89 @@
+"""What the commands that read files share."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gate_service.actions.audit_files import open_log
+from gate_service.cli.tables import printable
+from gate_service.core.audit.reading import Attachment, Block, Broken, Entry, Log
+
+FILE = click.Path(exists=True, allow_dash=True, path_type=Path)
+files_argument = click.argument("files", nargs=-1, required=True, type=FILE)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+class Unreadable(click.ClickException):
+    exit_code = 2  # 1 is for a finding
+
+
+@contextmanager
+def progress(label: str, events: int) -> Iterator[Callable[[int], object]]:
+    hidden = events < 20_000 or not sys.stderr.isatty()
+    bar: Any = click.progressbar(
+        length=events, label=label, file=sys.stderr, hidden=hidden, update_min_steps=events // 200
+    )
+    with bar:
+        yield bar.update
+
+
+@contextmanager
+def opened(files: tuple[Path, ...]) -> Iterator[Log]:
+    """A Broken that leaves here names its file."""
+    log = None
+    try:
+        yield (log := open_log(files))
+    except Broken as broken:
+        broken.file = broken.file or (log.file if log else None)
+        raise
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise Unreadable(printable(f"{error.filename or 'The system says'}: {error.strerror}")) from None
+
+
+@contextmanager
+def must_be_whole() -> Iterator[None]:
+    try:
+        yield
+    except Broken as broken:
+        raise Unreadable(describe_break(broken)) from None
+
+
+def describe_break(broken: Broken) -> str:
+    return printable(f"{broken.file}: {broken.reason}" if broken.file else broken.reason)
+
+
+def batches(
+    log: Log, label: str, attach: Callable[[str, bytes], object] | None = None
+) -> Iterator[list[Entry]]:
+    """Every event once, in order. It sees that none is missing; only `verify` sees that none is changed."""
+    with progress(label, log.length) as advance:
+        for part in log.parts():
+            if isinstance(part, Block):
+                if not part.repeated:
+                    yield part.entries()
+                    advance(len(part.lines))
+            elif attach and isinstance(part, Attachment):
+                attach(part.document.document, bytes(part.document.content))
+
+
+def utc(milliseconds: int) -> str:
+    moment = datetime.fromtimestamp(min(max(milliseconds, 0) / 1000, 10**11), UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def duration(milliseconds: int) -> str:
+    for unit, length in ("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1_000):
+        if milliseconds >= length:
+            return f"{milliseconds / length:.1f} {unit}"
+    return f"{milliseconds} ms"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

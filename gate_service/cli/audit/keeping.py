@@ -1,0 +1,92 @@
+"""`gate audit export`, `public-key`, `checkpoint` and `archive`"""
+
+import sys
+from pathlib import Path
+
+import click
+import msgspec
+
+from gate_service.actions import audit_archive
+from gate_service.actions.audit_models import Nothing
+from gate_service.actions.service import Service
+from gate_service.cli.audit.files import counted, json_option, progress
+from gate_service.cli.audit.live import CHECKPOINT, PUBLIC_KEY, export_lines, live_log, start_export
+from gate_service.cli.operator import on_store, operator
+from gate_service.cli.tables import print_table
+from gate_service.core.audit.reading import Broken
+
+
+@click.command()
+@click.option(
+    "--after",
+    type=click.IntRange(0, 10**14 - 1),
+    default=0,
+    metavar="SEQ",
+    help="Go on from an export that ended with this event.",
+)
+def export(after: int) -> None:
+    """Write the log to stdout as signed JSON Lines, with the policies and budgets that it names."""
+    with live_log() as live:
+        start = start_export(live, after)
+        with progress("Exporting", start.last - start.first + 1) as advance:
+            for lines, events in export_lines(live, start):
+                sys.stdout.buffer.write(b"\n".join([*lines, b""]))
+                advance(events)
+        sys.stdout.buffer.flush()
+    if start.unsigned:
+        raise click.ClickException(
+            f"The export ends at event {start.last} and leaves out {counted(start.unsigned, 'event')}: "
+            "the store would not take their checkpoint. If it is full, run `gate audit archive`."
+        )
+
+
+@click.command("public-key")
+def public_key() -> None:
+    """Print the key that verifies this store's log. It never changes: note it where the store is not."""
+    with live_log() as live:
+        click.echo(live(PUBLIC_KEY, Nothing()).public_key)
+
+
+@click.command()
+def checkpoint() -> None:
+    """Print a checkpoint of the log as it is now, to keep elsewhere for `verify --checkpoint`."""
+    with live_log() as live:
+        if (line := live(CHECKPOINT, Nothing()).line) is None:
+            raise click.ClickException("The log has no event yet.")
+    click.echo(line)
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@click.option("--accept-damage", is_flag=True, help="Archive and free a segment even if it fails to verify.")
+@json_option
+def archive(folder: Path, accept_damage: bool, as_json: bool) -> None:
+    """Move the log out of the store, into compressed segments in DIR.
+
+    Each is synced and verified before its events are freed. It is safe to interrupt, and to run twice at
+    once. It works on the store directly.
+    """
+    segments: list[audit_archive.Segment] = []
+
+    async def work(service: Service) -> None:
+        head, oldest = await service.store.last_seq(), await service.store.events(limit=1)
+        with progress("Archiving", head - oldest[0].seq + 1 if oldest else 0) as advance:
+            async for segment in audit_archive.archive(
+                service, operator(), folder, accept_damage=accept_damage, advance=advance
+            ):
+                segments.append(segment)
+
+    try:
+        on_store(work)
+    except Broken as broken:
+        raise click.ClickException(
+            f"{broken.reason} Its segment and all after it stay in the store. Keep a `gate audit export` as "
+            "evidence; --accept-damage then archives the events as they are."
+        ) from None
+    finally:
+        if as_json:
+            click.echo(msgspec.json.encode([segment._asdict() for segment in segments]))
+        elif segments:
+            print_table(audit_archive.Segment._fields, segments)
+    if not segments and not as_json:
+        click.echo("There is nothing to archive.")

@@ -1,0 +1,126 @@
+"""`gate audit replay`"""
+
+import sqlite3
+import sys
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+import msgspec
+
+from gate_service.cli.audit.files import counted, files_argument, json_option, must_be_whole, opened
+from gate_service.cli.audit.scratch import batches_into, history_on, scratch
+from gate_service.cli.policy_files import load_policy
+from gate_service.cli.tables import print_table
+from gate_service.core.audit.chain import encode
+from gate_service.core.audit.replaying import UNDECIDABLE, Finding, Replay, Ruling, Summary
+
+ROWS_A_TABLE = 1_000
+
+# SQLite takes the other columns from the row that has the minimum.
+_FIRST_STOPS = "SELECT body, min(seq) FROM findings WHERE stops GROUP BY agent, run ORDER BY 2"
+_CHANGES = "SELECT body FROM findings WHERE doubt IS NULL ORDER BY seq"
+_UNDECIDABLE = "SELECT body FROM findings WHERE doubt IS NOT NULL ORDER BY seq"
+_DOUBTS = """SELECT tool, count(*), sum(ran), min(seq), doubt FROM findings WHERE doubt IS NOT NULL
+GROUP BY tool, doubt ORDER BY 4"""
+
+_decode_finding = msgspec.json.Decoder(Finding).decode
+
+
+@click.command()
+@files_argument
+@click.option("--policy", "candidate", type=click.File("rb"), help="The candidate to try.")
+@click.option("--strict", is_flag=True, help="Exit 1 also if a call that ran is undecidable.")
+@json_option
+def replay(files: tuple[Path, ...], candidate: BinaryIO | None, strict: bool, as_json: bool) -> None:
+    """Judge the recorded calls again, offline, under a candidate policy.
+
+    Exits 1 if a call that ran lies outside it. Without --policy, each call is held to the policy and
+    budget of its time, and any difference exits 1.
+    """
+    policy = load_policy(candidate) if candidate else None
+    with must_be_whole(), scratch() as db:
+        db.execute("CREATE TABLE findings (seq, agent, run, tool, stops, ran, doubt, body)")
+        history = history_on(db)
+        replaying = Replay(history, policy, lambda finding: _keep(db, finding))
+        with opened(files) as log:
+            for batch in batches_into(history, log, "Replaying"):
+                replaying.take(batch)
+        summary = replaying.finish()
+        if as_json:
+            _print_json(db, summary)
+        else:
+            _print_tables(db, summary, policy is not None)
+        unproven = strict and db.execute("SELECT 1 FROM findings WHERE ran AND doubt IS NOT NULL").fetchone()
+    sys.exit(1 if summary.outside or unproven or (policy is None and summary.changed) else 0)
+
+
+def _keep(db: sqlite3.Connection, found: Finding) -> None:
+    doubt = found.now.detail if found.now.effect == UNDECIDABLE else None
+    row = found.seq, found.agent, found.run, found.tool, found.stops, found.ran, doubt, encode(found)
+    db.execute("INSERT INTO findings VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+
+
+def _print_json(db: sqlite3.Connection, summary: Summary) -> None:
+    write = sys.stdout.buffer.write
+    write(b'{"summary":' + encode(summary))
+    for name, query in (b"first_stops", _FIRST_STOPS), (b"changes", _CHANGES), (b"undecidable", _UNDECIDABLE):
+        write(b',\n"%b":[' % name)
+        for number, (body, *_) in enumerate(db.execute(query)):
+            write((b",\n" if number else b"\n") + body)
+        write(b"]")
+    write(b"}\n")
+
+
+def _print_tables(db: sqlite3.Connection, summary: Summary, under_candidate: bool) -> None:
+    headings = ["event", "agent", "run", "step", "tool", "was", "now", "ran"]
+    changes = (_decode_finding(body) for (body,) in db.execute(_CHANGES))
+    _section("Verdicts that change", [*headings, "rule"], ([*_row(f), _place(f.now)] for f in changes))
+    _section("Undecidable", ["tool", "steps", "ran", "first event", "why"], db.execute(_DOUBTS))
+    stops = (_decode_finding(body) for body, _ in db.execute(_FIRST_STOPS))
+    _section(
+        "Where each run would first have stopped",
+        [*headings, "why"],
+        ([*_row(f), f.now.detail] for f in stops),
+    )
+    proxied = f" and {counted(summary.connections, 'proxied connection')}" if summary.connections else ""
+    click.echo(
+        f"{counted(summary.calls, 'call')}{proxied} in {counted(summary.events, 'event')}: "
+        f"{summary.changed:,} changed, {summary.undecidable:,} undecidable."
+    )
+    terms = "the candidate" if under_candidate else "the policy and budget of its time"
+    if summary.outside:
+        blame = "" if under_candidate else " If the file verifies, that is a bug in Gate."
+        click.echo(f"Ran, but outside {terms}: {summary.outside:,}.{blame}")
+    else:
+        click.echo(
+            f"Nothing that ran {'is known to lie' if summary.undecidable else 'lies'} outside {terms}."
+        )
+
+
+def _section(title: str, headings: list[str], rows: Iterator[Sequence[object]]) -> None:
+    while chunk := list(islice(rows, ROWS_A_TABLE)):
+        click.echo(f"{title}:")
+        print_table(headings, chunk)
+        click.echo()
+
+
+def _row(found: Finding) -> list[object]:
+    verdicts = (
+        f"{each.effect} ({each.cause})" if each.cause else each.effect for each in (found.was, found.now)
+    )
+    return [
+        found.seq,
+        found.agent,
+        found.run,
+        found.step,
+        found.tool,
+        *verdicts,
+        "yes" if found.ran else "no",
+    ]
+
+
+def _place(ruling: Ruling) -> str | None:
+    return f"{ruling.rule}, line {ruling.line}" if ruling.line else ruling.rule

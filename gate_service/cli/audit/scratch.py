@@ -1,0 +1,74 @@
+"""A temporary database for what grows with the log, so that the memory does not."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from itertools import count
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from gate_service.cli.audit.files import Unreadable, batches
+from gate_service.core.audit.history import History
+from gate_service.core.audit.reading import Entry, Log
+
+T = TypeVar("T")
+
+IN_MEMORY = 2_000
+
+_encode = msgspec.msgpack.Encoder().encode
+_tables = count()
+
+
+@contextmanager
+def scratch() -> Iterator[sqlite3.Connection]:
+    """SQLite keeps a database with no name in a file that is gone when it closes."""
+    try:
+        with closing(sqlite3.connect("")) as db:
+            db.execute("PRAGMA journal_mode = OFF")
+            yield db
+    except sqlite3.OperationalError as error:
+        raise Unreadable(f"Cannot write a temporary file (see TMPDIR): {error}") from None
+
+
+class DiskShelf(Generic[T]):
+    """Keeps two generations in memory. When the young one is full, the old one goes to disk."""
+
+    def __init__(self, db: sqlite3.Connection, kind: type[T]) -> None:
+        self._db, self._table = db, f"shelf{next(_tables)}"
+        self._decoder = msgspec.msgpack.Decoder(kind)
+        self._young: dict[str, T] = {}
+        self._old: dict[str, T] = {}
+        db.execute(f"CREATE TABLE {self._table} (key TEXT PRIMARY KEY, value BLOB)")
+
+    def get(self, key: str) -> T | None:
+        value = self._young.get(key)
+        if value is None:
+            value = self._old.pop(key, None)
+            if value is None:
+                row = self._db.execute(f"SELECT value FROM {self._table} WHERE key = ?", (key,)).fetchone()
+                value = self._decoder.decode(row[0]) if row else None
+            if value is not None:
+                self[key] = value
+        return value
+
+    def __setitem__(self, key: str, value: T) -> None:
+        if len(self._young) >= IN_MEMORY:
+            rows = zip(self._old, map(_encode, self._old.values()), strict=True)
+            self._db.executemany(f"REPLACE INTO {self._table} VALUES (?, ?)", rows)
+            self._old, self._young = self._young, {}
+        self._young[key] = value
+
+
+def history_on(db: sqlite3.Connection) -> History:
+    def shelf(kind: type[Any]) -> DiskShelf[Any]:
+        return DiskShelf(db, kind)
+
+    return History(shelf)
+
+
+def batches_into(history: History, log: Log, label: str) -> Iterator[list[Entry]]:
+    for batch in batches(log, label, history.documents.__setitem__):
+        if batch[0].seq == log.first:
+            history.begin(batch[0])
+        yield batch

@@ -1,0 +1,53 @@
+"""`gate audit stats`"""
+
+from pathlib import Path
+
+import click
+import msgspec
+
+from gate_service.cli.audit.files import FILE, batches, counted, duration, json_option, must_be_whole, opened
+from gate_service.cli.tables import print_table
+from gate_service.core.audit.reading import Export, Log, read_header
+from gate_service.core.audit.statistics import Row, Statistics
+
+_COUNTS = "proposed", "blocked", "asked", "approved", "denied", "expired", "ran", "failed"
+
+
+@click.command()
+@click.argument("files", nargs=-1, type=FILE)
+@json_option
+def stats(files: tuple[Path, ...], as_json: bool) -> None:
+    """By tool and role: the refusal rate, the approval rate and the time that people take.
+
+    Without FILES it reads the live log.
+    """
+    statistics = Statistics()
+
+    def count(log: Log) -> None:
+        for batch in batches(log, "Counting"):
+            statistics.take(batch)
+
+    with must_be_whole():
+        if files:
+            with opened(files) as log:
+                count(log)
+        else:
+            from gate_service.cli.audit.live import export_lines, live_log, start_export  # slow to import
+
+            with live_log() as live:
+                start = start_export(live)
+                lines = (line for page, _ in export_lines(live, start) for line in page)
+                count(Log([Export("the live log", read_header(start.header.encode()).header, lines)]))
+    rows = statistics.rows()
+    if as_json:
+        click.echo(msgspec.json.format(msgspec.json.encode(rows)))
+    elif rows:
+        print_table(["tool", "role", *_COUNTS, "refusal", "approval", "median", "p95"], map(_cells, rows))
+    else:
+        click.echo(f"No call in {counted(statistics.events, 'event')}.")
+
+
+def _cells(row: Row) -> list[object]:
+    rates = ("-" if rate is None else f"{rate:.1%}" for rate in (row.refusal_rate, row.approval_rate))
+    times = ("-" if time is None else duration(time) for time in (row.median_ms, row.p95_ms))
+    return [row.tool, row.role, *(f"{getattr(row, name):,}" for name in _COUNTS), *rates, *times]

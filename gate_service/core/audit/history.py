@@ -1,0 +1,114 @@
+"""What replay and suggest know of the past: the policies and budgets, and what each run and day has spent."""
+
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any, Protocol, TypeVar
+
+import msgspec
+
+from gate_service.core.audit.reading import Broken, Entry
+from gate_service.core.policy import Budget, Policy
+from gate_service.core.runs import DAY, STANDING, RunRecord, daily_counter, run_counter
+
+T = TypeVar("T")
+
+ZERO = Decimal()
+UNKNOWN = Decimal("Infinity")
+
+
+class Shelf(Protocol[T]):
+    """A mapping that need not fit in memory. What `get` returns may be changed in place."""
+
+    def get(self, key: str, /) -> T | None: ...
+
+    def __setitem__(self, key: str, value: T, /) -> None: ...
+
+
+Shelves = Callable[[type[Any]], Shelf[Any]]
+
+
+class Tally(msgspec.Struct, array_like=True, gc=False):
+    """A period's counters. Each has reached `sure`, and may be higher by `maybe`."""
+
+    period: str
+    whole: bool  # the log holds the period from its start
+    sure: dict[str, Decimal] = {}
+    maybe: dict[str, Decimal] = {}
+
+    def add(self, spend: Mapping[str, Decimal], *, sure: bool = True) -> None:
+        counters = self.sure if sure else self.maybe
+        for name, amount in spend.items():
+            counters[name] = counters.get(name, ZERO) + amount
+
+    def exceeds(self, name: str, amount: Decimal, ceiling: Decimal) -> bool | None:
+        """None if the log does not tell."""
+        least = self.sure.get(name, ZERO) + (ZERO if amount == UNKNOWN else amount)
+        if least > ceiling:
+            return True
+        most = least + self.maybe.get(name, ZERO)
+        return False if self.whole and amount != UNKNOWN and most <= ceiling else None
+
+
+class Run(msgspec.Struct, array_like=True, gc=False):
+    record: RunRecord
+    opened_under: str | None  # the policy's version, if the log holds the opening
+    tally: Tally
+    tainted: bool | None  # None while the log does not tell
+    inherits_taint: bool  # from steps before the log's first
+
+
+class History:
+    def __init__(self, shelves: Shelves) -> None:
+        self.documents: Shelf[bytes] = shelves(bytes)
+        self._runs: Shelf[Run] = shelves(Run)
+        self._days: Shelf[Tally] = shelves(Tally)
+        self._from_the_start = False
+        self._first_day: int | None = None
+        self.policy = lru_cache(maxsize=64)(self._policy)
+        self.budget = lru_cache(maxsize=1024)(self._budget)
+
+    def begin(self, first: Entry) -> None:
+        self._from_the_start, self._first_day = first.seq == 1, first.time // DAY
+
+    def open_run(self, event: Entry) -> None:
+        record = _record(event, event.time)
+        tally = Tally(run_counter(record, "", event.time), True)
+        self._runs[f"{event.agent}/{event.run}"] = Run(record, event.policy, tally, False, False)
+
+    def run(self, event: Entry) -> Run:
+        key = f"{event.agent}/{event.run}"
+        if (run := self._runs.get(key)) is None:
+            record = _record(event, 0)
+            fresh = self._from_the_start and record.standing
+            self._runs[key] = run = Run(record, None, Tally("", False), False, not fresh)
+        if run.record.standing and (period := run_counter(run.record, "", event.time)) != run.tally.period:
+            run.tally = Tally(period, self._holds_day_of(event))
+        return run
+
+    def day(self, run: Run, event: Entry) -> Tally:
+        period = daily_counter(run.record, "", event.time)
+        if (tally := self._days.get(period)) is None:
+            self._days[period] = tally = Tally(period, self._holds_day_of(event))
+        return tally
+
+    def _holds_day_of(self, event: Entry) -> bool:
+        return self._from_the_start or (self._first_day is not None and event.time // DAY > self._first_day)
+
+    def _policy(self, version: str | None) -> Policy:
+        return self._compile(Policy.from_document, version)
+
+    def _budget(self, budget_id: str | None) -> Budget:
+        return self._compile(Budget.from_document, budget_id)
+
+    def _compile(self, from_document: Callable[[dict[str, Any]], T], document_id: str | None) -> T:
+        try:
+            return from_document(msgspec.json.decode(self.documents.get(document_id or "") or b""))
+        except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError):
+            raise Broken(None, "A policy or budget that the events name is missing or unreadable.") from None
+
+
+def _record(event: Entry, opened_at: int) -> RunRecord:
+    run_id = event.run or ""
+    budget = None if run_id.startswith(STANDING) else event.budget
+    return RunRecord(run_id, event.agent or "", event.role or "", budget, event.user, opened_at=opened_at)

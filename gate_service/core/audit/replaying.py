@@ -1,0 +1,337 @@
+"""Judges recorded calls again with the live evaluator, in the order in which the store took them.
+
+Under a candidate, each step is judged as if the candidate had always been in force and the agent and the
+approvers had done just what they did. Without one, each is held to the policy and budget that it names.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from gate_service.core.audit.candidate import Candidate
+from gate_service.core.audit.history import UNKNOWN, History, Run
+from gate_service.core.audit.reading import Entry
+from gate_service.core.audit.recorded import Recorded, approval_asked, connection_of
+from gate_service.core.policy import Budget, Policy, Verdict, judge_evidence, may_reach
+from gate_service.core.runs import DAY
+
+UNDECIDABLE = "undecidable"
+
+_OVER_BUDGET = ("limit", "daily_limit", "run_expired")
+_NEVER_COUNTED = ("paused", "run_ended", "denied_again")  # refused before any limit was looked at
+_NO_ROLE = Verdict(effect="deny", cause="role", detail="The role is not in the policy.", rule="roles")
+
+
+class Ruling(msgspec.Struct, frozen=True, gc=False):
+    effect: str  # allow, ask, deny or undecidable
+    cause: str | None = None
+    rule: str | None = None
+    line: int | None = None
+    detail: str | None = None
+
+
+class Finding(msgspec.Struct):
+    """A step whose verdict changes, or cannot be told. `stops` means that it would have got less far."""
+
+    seq: int
+    step: int
+    agent: str | None
+    run: str | None
+    call: str | None
+    tool: str | None
+    was: Ruling
+    now: Ruling
+    stops: bool
+    ran: bool = False
+
+
+class Summary(msgspec.Struct):
+    events: int = 0
+    calls: int = 0
+    connections: int = 0
+    changed: int = 0
+    undecidable: int = 0
+    outside: int = 0  # calls and connections that went ahead, and would not have
+
+
+class _Hearing(NamedTuple):
+    ruling: Ruling  # the evaluator's alone
+    verdict: Verdict
+    spend: Mapping[str, Decimal]
+    circumstances: tuple[object, ...]
+
+
+class _OpenCall(msgspec.Struct, gc=False):
+    proposal: Entry | None
+    hearing: _Hearing | None = None
+    effect: str | None = None  # as last judged, limits and all
+    findings: list[Finding] = []
+    votes: dict[str | None, Entry] = {}
+
+
+class Replay:
+    def __init__(self, history: History, policy: Policy | None, report: Callable[[Finding], object]) -> None:
+        self.summary = Summary()
+        self._history, self._report = history, report
+        self._candidate = Candidate(policy, history) if policy else None
+        self._open: dict[str | None, _OpenCall] = {}
+        self._steps: dict[str, Callable[[Entry], None]] = {
+            "run_opened": history.open_run,
+            "proposed": self._proposed,
+            "decided": self._decided,
+            "reconsidered": self._reconsidered,
+            "redeemed": self._redeemed,
+            "cancelled": self._close_if_over,
+            "lapsed": self._close_if_over,
+            "egress": self._connected,
+        }
+
+    def take(self, events: Iterable[Entry]) -> None:
+        for event in events:
+            self.summary.events += 1
+            if step := self._steps.get(event.kind):
+                step(event)
+
+    def finish(self) -> Summary:
+        while self._open:
+            self._emit(self._open.popitem()[1].findings)
+        return self.summary
+
+    def _proposed(self, event: Entry) -> None:
+        self.summary.calls += 1
+        run, call = self._history.run(event), _OpenCall(event)
+        self._open[event.call] = call
+        hearing = self._hear(event, call, run)
+        now = hearing.ruling
+        if event.cause not in _NEVER_COUNTED:
+            now = self._within_limits(event, run, hearing)
+        if event.cause != "run_ended" and not run.record.standing:
+            now = _stricter(now, self._within_ttl(event, run))
+        self._compare(event, call, now)
+        self._close_if_over(event)
+
+    def _decided(self, event: Entry) -> None:
+        if call := self._open.get(event.call):
+            call.votes[event.decided_by] = event
+        self._close_if_over(event)
+
+    def _reconsidered(self, event: Entry) -> None:
+        """A new policy is nothing to a candidate, but a limit that was met at the redeem is."""
+        counted = event.cause in _OVER_BUDGET
+        if event.verdict and (counted or not self._candidate):
+            run, call = self._history.run(event), self._open.setdefault(event.call, _OpenCall(None))
+            hearing = self._hear(event, call, run)
+            self._compare(
+                event, call, self._within_limits(event, run, hearing) if counted else hearing.ruling
+            )
+        self._close_if_over(event)
+
+    def _redeemed(self, event: Entry) -> None:
+        run, call = self._history.run(event), self._open.pop(event.call, None)
+        if call is None:
+            self.summary.calls += 1
+            call = _OpenCall(None)
+        if not (self._candidate and call.effect == "deny"):
+            hearing = self._hear(event, call, run)
+            now = self._within_limits(event, run, hearing)
+            if now.effect != call.effect or now.effect == "deny":
+                self._compare(event, call, now)
+            if now.effect == "ask" and (objection := self._approved(event, call, hearing.verdict)):
+                if objection.effect == UNDECIDABLE or not any(each.stops for each in call.findings):
+                    call.findings.append(_finding(event, objection, stops=objection.effect == "ask"))
+            elif now.effect in ("allow", "ask") and self._candidate:
+                call.findings = [replace(each, stops=False) for each in call.findings]
+            self._charge(event, run, hearing, now.effect)
+        if call.findings:
+            self._emit([replace(each, ran=True) for each in call.findings])
+
+    def _connected(self, event: Entry) -> None:
+        judged_by_host = event.verdict == "allow" or (event.cause == "host" and event.code is not None)
+        if not judged_by_host or not event.destinations:
+            return
+        self.summary.connections += 1
+        policy, budget = self._terms(event, self._history.run(event))
+        scheme, hosts, port = connection_of(event)
+        allowed = budget and all(may_reach(policy, budget, event.tool, scheme, host, port) for host in hosts)
+        if bool(allowed) != (event.verdict == "allow"):
+            detail = f"The proxy was asked for {event.destinations[0]}."
+            now = Ruling("allow" if allowed else "deny", None if allowed else "host", detail=detail)
+            self._emit([replace(_finding(event, now, stops=not allowed), ran=not allowed)])
+
+    def _close_if_over(self, event: Entry) -> None:
+        if event.state not in ("pending", "approved") and (call := self._open.pop(event.call, None)):
+            self._emit(call.findings)
+
+    def _emit(self, findings: list[Finding]) -> None:
+        if findings:
+            doubts = [each.now.effect == UNDECIDABLE for each in findings]
+            self.summary.undecidable += any(doubts)
+            self.summary.changed += not all(doubts)
+            self.summary.outside += any(each.ran and each.stops for each in findings)
+            for finding in findings:
+                self._report(finding)
+
+    def _compare(self, event: Entry, call: _OpenCall, now: Ruling) -> None:
+        was = "deny" if event.cause in _OVER_BUDGET else event.verdict
+        if now.effect != was and not (now.effect == UNDECIDABLE == call.effect):
+            stops = now.effect == "deny" or (was, now.effect) == ("allow", "ask")
+            call.findings.append(_finding(event, now, stops))
+        call.effect = now.effect
+
+    def _terms(self, event: Entry, run: Run) -> tuple[Policy, Budget | None]:
+        if self._candidate:
+            return self._candidate.policy, self._candidate.budget(run, event)
+        return self._history.policy(event.policy), self._history.budget(event.budget)
+
+    def _hear(self, event: Entry, call: _OpenCall, run: Run) -> _Hearing:
+        if self._candidate is None:
+            tainted: bool | None = run.tainted or event.tainted
+        else:
+            if run.inherits_taint:
+                run.tainted, run.inherits_taint = self._candidate.inherited_taint(event), False
+            tainted = run.tainted
+        aims = event.tool, event.destinations, event.reads, event.writes, event.spend
+        circumstances = tainted, event.policy, event.budget, aims
+        if call.hearing is None or call.hearing.circumstances != circumstances:
+            ruling, verdict, spend = self._judge(event, call, run, bool(tainted))
+            if tainted is None and self._judge(event, call, run, True)[0].effect != ruling.effect:
+                ruling = _doubt("the log does not tell whether the run had read untrusted content")
+            call.hearing = _Hearing(ruling, verdict, spend, circumstances)
+        return call.hearing
+
+    def _judge(
+        self, event: Entry, call: _OpenCall, run: Run, tainted: bool
+    ) -> tuple[Ruling, Verdict, Mapping[str, Decimal]]:
+        (policy, budget), name = self._terms(event, run), event.tool or ""
+        then, now = self._history.policy(event.policy).tools.find(name), policy.tools.find(name)
+        evidence = Recorded(event, call.proposal, then, now, recall=self._candidate is not None)
+        verdict = _NO_ROLE
+        if budget is not None:
+            verdict = judge_evidence(
+                policy, budget, name, evidence, agent=run.record.agent, user=event.user, tainted=tainted
+            )
+        spend = verdict.spend
+        if evidence.unknown_amounts and now:
+            spend = {
+                **spend,
+                **{c: UNKNOWN for c, path in now.spend.items() if path in evidence.unknown_amounts},
+            }
+        if evidence.doubt and (verdict.effect != "deny" or verdict.cause == "no_approver"):
+            return _doubt(evidence.doubt), verdict, spend
+        return (
+            Ruling(verdict.effect, verdict.cause, verdict.rule, verdict.line, verdict.detail),
+            verdict,
+            spend,
+        )
+
+    def _within_limits(self, event: Entry, run: Run, hearing: _Hearing) -> Ruling:
+        ruling, verdict = hearing.ruling, hearing.verdict
+        if ruling.effect == "deny":
+            return ruling
+        for period, ceilings in ("limits", verdict.limits), ("daily", verdict.daily):
+            for name, amount in hearing.spend.items() if ceilings else ():
+                if (ceiling := ceilings.get(name)) is None:
+                    continue
+                tally = run.tally if period == "limits" else self._history.day(run, event)
+                over = tally.exceeds(name, amount, ceiling)
+                if over:
+                    cause, rule = "limit" if period == "limits" else "daily_limit", f"{period}.{name}"
+                    detail = f"It would go over the limit of {ceiling:f} on `{name}`."
+                    return Ruling("deny", cause, f"roles.{event.role}.budget.{rule}", detail=detail)
+                if over is None and not self._fitted_then(event, period, name, ceiling):
+                    ruling = _stricter(ruling, _doubt(f"the log does not tell how much `{name}` was spent"))
+        return ruling
+
+    def _fitted_then(self, event: Entry, period: str, name: str, ceiling: Decimal) -> bool:
+        candidate = self._candidate
+        return bool(
+            candidate and event.state != "blocked" and candidate.no_stricter(event, period, name, ceiling)
+        )
+
+    def _within_ttl(self, event: Entry, run: Run) -> Ruling | None:
+        budget = self._terms(event, run)[1]
+        ttl = (budget and budget.ttl) or 30 * DAY
+        if run.opened_under is not None:
+            expired = event.time >= run.record.opened_at + ttl
+        else:
+            expired, ttl_then = (
+                event.cause == "run_expired",
+                self._history.budget(event.budget).ttl or 30 * DAY,
+            )
+            if ttl > ttl_then if expired else ttl < ttl_then:
+                return _doubt("the log does not tell when the run was opened")
+        if expired:
+            return Ruling(
+                "deny", "run_expired", f"roles.{event.role}.budget.ttl", detail="The run is past its ttl."
+            )
+        return None
+
+    def _approved(self, event: Entry, call: _OpenCall, verdict: Verdict) -> Ruling | None:
+        """An objection, unless those who approved the call are enough for this verdict."""
+        then = self._history.policy(event.policy)
+        policy, approval = self._candidate.policy if self._candidate else then, verdict.approval
+        sure, maybe = set(), set()
+        for name in event.approved_by:
+            if (vote := call.votes.get(name)) is None:
+                maybe.add(policy.person(name))
+                continue
+            took = vote.duration_ms or 0
+            if (approval.verify and vote.via != "passkey") or (self._candidate and took >= approval.within):
+                continue
+            escalated = approval.escalate_after is not None and took >= approval.escalate_after
+            as_user = vote.actor_kind == "host"
+            if policy.may_decide(approval, name, user=event.user, escalated=escalated, as_user=as_user):
+                sure.add(policy.person(name))
+            elif vote.via == "oidc-session" and policy.sso_groups:
+                maybe.add(policy.person(name))  # the log does not hold the groups that the provider gave
+        if len(sure) >= approval.quorum:
+            return None
+        if len(sure | maybe) < approval.quorum:
+            detail = (
+                f"It needs a quorum of {approval.quorum}, and {len(sure | maybe)} of its approvals count."
+            )
+            return Ruling("ask", "approval", verdict.rule, verdict.line, detail)
+        tool = then.tools.find(event.tool or "")
+        same_people = (policy.sso_groups, _groups(policy)) == (then.sso_groups, _groups(then))
+        if self._candidate and tool and same_people and approval_asked(event, tool) == approval:
+            return None
+        return _doubt("the log does not tell whether those who approved were the right people")
+
+    def _charge(self, event: Entry, run: Run, hearing: _Hearing, effect: str) -> None:
+        spend, sure = hearing.spend, effect != UNDECIDABLE
+        if self._candidate is None:
+            spend, sure = event.spend or {}, True
+        elif effect == "deny":
+            return
+        run.tally.add(spend, sure=sure)
+        self._history.day(run, event).add(spend, sure=sure)
+        if hearing.verdict.untrusted and not run.tainted:
+            run.tainted = True if sure else None
+
+
+def _finding(event: Entry, now: Ruling, stops: bool) -> Finding:
+    if event.cause in _OVER_BUDGET:
+        was = Ruling("deny", event.cause)
+    else:
+        was = Ruling(
+            event.verdict or "", event.cause if event.verdict == "deny" else None, event.rule, event.line
+        )
+    return Finding(event.seq, event.step, event.agent, event.run, event.call, event.tool, was, now, stops)
+
+
+def _doubt(why: str) -> Ruling:
+    return Ruling(UNDECIDABLE, detail=f"{why[0].upper()}{why[1:]}.")
+
+
+def _stricter(one: Ruling, other: Ruling | None) -> Ruling:
+    """A deny stands whatever is in doubt, and a doubt stands over anything else."""
+    if other is None or one.effect == "deny" or one.effect == other.effect:
+        return one
+    return other
+
+
+def _groups(policy: Policy) -> dict[str, tuple[tuple[str, ...], tuple[str, ...]]]:
+    return {name: (approver.groups, approver.identities) for name, approver in policy.approvers.items()}

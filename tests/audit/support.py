@@ -1,0 +1,126 @@
+"""Runs `gate audit` in this process, and drives calls without HTTP where many are needed."""
+
+import asyncio
+import json
+from itertools import count
+from unittest.mock import patch
+
+from click.testing import CliRunner
+
+from gate_service.actions import audit_checkpoints
+from gate_service.actions.transactions import record
+from gate_service.cli.audit import audit
+from gate_service.core.callers import SERVICE
+from tests.harness import ok
+
+_names = count()
+
+
+def offline(*arguments, input=None, env=None):
+    return CliRunner().invoke(audit, list(map(str, arguments)), input=input, env=env, catch_exceptions=False)
+
+
+def on(site, *arguments, key=None):
+    """As an operator on the store, or with `key` over HTTP and with no store in reach."""
+    env = {name: value for name, value in site.env.items() if name.startswith("GATE_")}
+    if key:
+        env = {"GATE_URL": site.url, "GATE_API_KEY": key, "GATE_HOME": str(site.folder / "no-home")}
+    return offline(*arguments, env=env)
+
+
+def output(result):
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def json_lines(result):
+    return [json.loads(line) for line in output(result).splitlines()]
+
+
+def write(folder, text, suffix=".jsonl"):
+    path = folder / f"file-{next(_names)}{suffix}"
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return path
+
+
+def export(site, *options, key=None):
+    return write(site.folder, output(on(site, "export", *options, key=key)))
+
+
+def public_key(site):
+    return output(on(site, "public-key")).strip()
+
+
+def verify(key, *arguments):
+    result = offline("verify", *arguments, "--public-key", key, "--json")
+    finding = json.loads(result.stdout)
+    assert result.exit_code == (0 if finding["whole"] else 1)
+    return finding
+
+
+def replay(*files, policy=None, options=()):
+    """The report, with the exit code under `exit`."""
+    candidate = ("--policy", write(files[0].parent, policy, ".yaml")) if policy else ()
+    result = offline("replay", *files, *candidate, *options, "--json")
+    assert result.exit_code in (0, 1), result.output
+    return json.loads(result.stdout) | {"exit": result.exit_code}
+
+
+def sign(site):
+    site.run(audit_checkpoints.sign_through(site.service, 1 << 40))
+
+
+def not_signing():
+    """While this is entered, new events stay unsigned."""
+    return patch.object(audit_checkpoints, "MAX_EVENTS", 0)
+
+
+def pad(site, events, **fields):
+    """Adds events that are about nothing."""
+
+    async def add():
+        await asyncio.gather(*(record(site.service, SERVICE, "refused", **fields) for _ in range(events)))
+
+    site.run(add())
+
+
+def complete(site, tool, args, *, status="succeeded", approvers=None, **fields):
+    """Takes a call as far as it will go, with every approver saying yes. Returns its state."""
+    answer = site.agent.post("/v1/calls", json={"tool": tool, "args": args, **fields})
+    if answer.status_code != 200:
+        return answer.json()["code"]
+    call = answer.json()
+    if call["state"] == "pending":
+        for approver in approvers or [site.approver]:
+            ok(approver.post(f"/v1/calls/{call['id']}/decision", json={"decision": "approve"}))
+    ok(site.redeem(call, args))
+    return ok(site.agent.post(f"/v1/calls/{call['id']}/outcome", json={"status": status}))["state"]
+
+
+def open_run(site, run, **fields):
+    return ok(site.agent.post("/v1/runs", json={"id": run, **fields}))["id"]
+
+
+def change_in_store(site, seq, change):
+    """Rewrites one stored event's body, or with a change that gives None takes it out."""
+    store = site.service.store
+    ((_, step, body),) = site.run(store.events_at([seq]))
+    body = change(body)
+    if hasattr(site, "redis"):
+        client = site.redis.client
+        entries = client.xrange("gate:events")
+        with client.pipeline() as rewrite:
+            rewrite.delete("gate:events")
+            for entry, fields in entries:
+                if new := (body if entry == b"%d-%d" % (seq, step) else fields[b"e"]):
+                    rewrite.xadd("gate:events", {"e": new}, entry)
+            rewrite.execute()
+        return
+
+    async def rewrite():
+        async with store.writing() as db:
+            db.execute("DELETE FROM events WHERE seq = ?", (seq,))
+            if body:
+                db.execute("INSERT INTO events VALUES (?, ?, ?)", (seq, step, body))
+
+    site.run(rewrite())
