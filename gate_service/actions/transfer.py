@@ -9,7 +9,7 @@ from typing import IO
 import msgspec
 from msgspec.structs import replace
 
-from gate_service.actions.replicas import live_replicas
+from gate_service.actions.replicas import REPLICAS, live_replicas
 from gate_service.actions.ring import RING, RingState, open_state, require_keys
 from gate_service.actions.service import Service
 from gate_service.actions.startup import SetupError, make_store, read_keyring
@@ -131,6 +131,8 @@ def _seal_state(held: Keyring, state: RingState) -> bytes:
 async def _checked(pages: AsyncIterator[Page], held: Keyring, summary: Summary) -> AsyncIterator[Page]:
     """Fills in the summary, and makes sure that the keys at hand open what passes."""
     async for page in pages:
+        # No process runs on the copy.
+        page.records = [record for record in page.records if not record[0].startswith(REPLICAS.prefix)]
         for position, (name, sealed, _) in enumerate(page.records):
             if name == RING.prefix:
                 state = open_state(held, sealed)

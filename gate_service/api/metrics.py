@@ -19,9 +19,11 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from gate_service.actions.audit_checkpoints import unsigned_events
 from gate_service.actions.indexes import DEADLINES
 from gate_service.actions.outbox import QUEUE
 from gate_service.actions.service import Service
+from gate_service.core.sealing import SealError
 from gate_service.store.contract import Unavailable
 
 BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
@@ -40,6 +42,8 @@ class Tally(msgspec.Struct):
 class Metrics:
     def __init__(self, shared_folder: Path | None) -> None:
         self._own = Tally()
+        self._of_store: asyncio.Task[list[Metric]] | None = None
+        self._asked_at = 0.0
         self._file = shared_folder and shared_folder / f"{secrets.token_hex(8)}.tally"
 
     def count(self, method: str, route: str, status: int, code: str, seconds: float) -> None:
@@ -60,7 +64,10 @@ class Metrics:
                 self._save(service)
 
     async def render(self, service: Service) -> bytes:
-        of_store = await _store_gauges(service)
+        # Anyone who can reach the port can scrape, so scrapes share one look at the store a second.
+        if self._of_store is None or (self._of_store.done() and time.monotonic() > self._asked_at + 1):
+            self._of_store, self._asked_at = asyncio.create_task(_store_gauges(service)), time.monotonic()
+        of_store = await asyncio.shield(self._of_store)
         self._save(service)
         tallies = [self._own]
         if self._file:
@@ -131,14 +138,15 @@ async def _store_gauges(service: Service) -> list[Metric]:
     found: list[Metric] = [info]
     try:
         await store.sync()
-        last_seq = await store.last_seq()
+        last_seq, unsigned = await store.last_seq(), await unsigned_events(service)
         live, unsent = [len(await store.scan(index, limit=MAX_COUNTED)) for index in (DEADLINES, QUEUE)]
-    except Unavailable:
+    except (Unavailable, SealError):
         up = False
     else:
         up = True
         found += [
             GaugeMetricFamily("gate_audit_last_seq", "The number of the newest audit event.", last_seq),
+            GaugeMetricFamily("gate_audit_unsigned_events", "Events that no checkpoint covers.", unsigned),
             GaugeMetricFamily("gate_live_calls", f"Calls open or running, up to {MAX_COUNTED}.", live),
             GaugeMetricFamily("gate_queued_notices", f"Notices yet to send, up to {MAX_COUNTED}.", unsent),
         ]

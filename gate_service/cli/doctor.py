@@ -22,6 +22,7 @@ from gate_service.actions.rotation import ring_state
 from gate_service.actions.service import Service
 from gate_service.actions.startup import open_service, read_keyring, read_policy
 from gate_service.cli.operator import plain_errors
+from gate_service.cli.serve import check_settings
 from gate_service.cli.tables import printable
 from gate_service.core.policy import Policy
 from gate_service.core.routes import routes_of
@@ -74,6 +75,7 @@ async def _examine() -> list[Finding]:
     settings = ring = policy = None
     with checking("settings"):
         settings = Settings()
+        check_settings()
     if settings is None:
         return found
     with checking("files"):
@@ -118,7 +120,7 @@ def _channels(settings: Settings, policy: Policy) -> Iterator[Finding]:
     if problems := check_channels(policy, settings.public_url):
         yield from (Finding("FAIL", "channels", problem) for problem in problems)
     elif routes := routes_of(policy).by_key:
-        yield Finding("ok", "channels", f"{len(routes)} well formed. `gate notify test` sends through them.")
+        yield Finding("ok", "channels", f"{len(routes)} well formed. Try one: gate notify test NAME")
     else:
         yield Finding("warn", "channels", "Nobody is told when a call waits. Give an approver `notify:`.")
 
@@ -185,11 +187,9 @@ async def _keys(service: Service, policy: Policy | None) -> AsyncIterator[Findin
     if not any(key.kind == "agent" for key in api_keys):
         advice = "No agent has a key. Run `gate keys create NAME --kind agent --role ROLE`."
         yield Finding("warn", "API keys", advice)
-    for key in api_keys:
-        if policy and (unknown := [role for role in key.roles if role not in policy.roles]):
-            advice = (
-                f"Key {key.id} has the role {unknown[0]}, which the policy lacks. Add it, or revoke the key."
-            )
+    for api_key in api_keys:
+        if policy and (unknown := [role for role in api_key.roles if role not in policy.roles]):
+            advice = f"Key {api_key.id} has the role {unknown[0]}, which the policy lacks. Add it, or revoke the key."
             yield Finding("warn", "API keys", advice)
 
 

@@ -106,7 +106,8 @@ def start_logging() -> None:
     logging.captureWarnings(True)
     logging.raiseExceptions = False  # its report prints the record's arguments
     sys.excepthook = lambda kind, error, frames: _uncaught(error)
-    threading.excepthook = sys.unraisablehook = lambda failure: _uncaught(failure.exc_value)
+    sys.unraisablehook = lambda failure: _uncaught(failure.exc_value)
+    threading.excepthook = lambda failure: _uncaught(failure.exc_value)
 
 
 def _uncaught(error: BaseException | None) -> None:

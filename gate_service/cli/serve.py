@@ -17,11 +17,10 @@ from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
 from gate_service.actions.startup import initialise
-from gate_service.api.observe import ObserveSettings
 from gate_service.cli.app import create_app
 from gate_service.cli.logs import start_logging
 from gate_service.cli.operator import on_store, plain_errors
-from gate_service.settings import DEFAULT_PORT, Settings
+from gate_service.settings import DEFAULT_PORT, GateSettings, Settings
 from gate_service.transport.connections import BoundedConnection
 
 log = logging.getLogger("gate.process")
@@ -55,7 +54,7 @@ def serve(host: str, port: int, workers: int) -> None:
     # A fault in the set-up is one plain message here, and not a failed worker later.
     on_store(lambda service: asyncio.sleep(0), with_policy=True)
     with plain_errors():
-        ObserveSettings()
+        check_settings()
         start_logging()
     _allow_many_connections()
     log.info("Gate is serving on %s:%d", host, listener.getsockname()[1])
@@ -63,11 +62,18 @@ def serve(host: str, port: int, workers: int) -> None:
     if workers == 1:
         uvicorn.Server(config).run([listener])
         return
-    with TemporaryDirectory(prefix="gate-") as os.environ["GATE_WORKER_TALLIES"]:
+    with TemporaryDirectory(prefix="gate-") as folder:
+        os.environ["GATE_WORKER_TALLIES"] = folder
         supervisor = Supervisor(config, [listener])
         supervisor.run()
     if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
         sys.exit(STARTUP_FAILURE)
+
+
+def check_settings() -> None:
+    """Each part of the service declares its own settings, and would otherwise fail on them later."""
+    for part in GateSettings.__subclasses__():
+        part()
 
 
 class Supervisor(Multiprocess):
@@ -105,6 +111,7 @@ def app_from_environment() -> FastAPI:
 
 
 def configure(make_app: Callable[[], FastAPI], **options: Any) -> uvicorn.Config:
+    options.setdefault("log_config", None)
     return uvicorn.Config(
         make_app,
         factory=True,
@@ -119,5 +126,5 @@ def configure(make_app: Callable[[], FastAPI], **options: Any) -> uvicorn.Config
         timeout_keep_alive=75,
         timeout_graceful_shutdown=10,
         timeout_worker_healthcheck=30,
-        **{"log_config": None} | options,
+        **options,
     )

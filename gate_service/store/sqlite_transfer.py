@@ -12,8 +12,8 @@ from gate_service.store.files import publish
 from gate_service.store.sqlite import TIMEOUT, SqliteStore
 from gate_service.store.transfer import PAGE_BYTES, PAGE_ROWS, Page, Record, Source, Target
 
-_UNEXPIRED = "(expires_at IS NULL OR expires_at > ?1)"
-_RECORDS = f"SELECT name, value, coalesce(expires_at, 0) FROM records WHERE {_UNEXPIRED}"
+_UNEXPIRED = "coalesce(expires_at > ?1, TRUE)"
+_RECORD = "name, value, coalesce(expires_at, 0)"
 
 
 class SqliteSource(Source):
@@ -22,22 +22,22 @@ class SqliteSource(Source):
 
     async def records(self) -> AsyncIterator[list[Record]]:
         # A transaction for each page: the caller writes meanwhile, and a long one would grow the WAL.
-        after = ""
+        after = 0
         with self._reading() as db:
             while True:
-                sql = f"{_RECORDS} AND name > ?2 ORDER BY name"
+                sql = f"SELECT {_RECORD}, rowid FROM records WHERE {_UNEXPIRED} AND rowid > ?2 ORDER BY rowid"
                 with closing(db.execute(sql, (self._store.now(), after))) as rows:
                     page = next(_pages(rows, sized=1), None)
                 if page is None:
                     return
-                after = page[-1][0]
-                yield page
+                after = page[-1][-1]
+                yield [row[:-1] for row in page]
 
     async def snapshot(self) -> AsyncGenerator[Page, None]:
         now = (self._store.now(),)
         with self._reading() as db:
             db.execute("BEGIN")
-            for rows in _pages(db.execute(_RECORDS, now), sized=1):
+            for rows in _pages(db.execute(f"SELECT {_RECORD} FROM records WHERE {_UNEXPIRED}", now), sized=1):
                 yield Page(records=rows)
             counters = f"SELECT name, units, coalesce(expires_at, 0) FROM counters WHERE {_UNEXPIRED}"
             for rows in _pages(db.execute(counters, now), sized=0):
@@ -92,7 +92,8 @@ class SqliteTarget(Target):
                     db.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -65536; BEGIN")
                     async for page in pages:
                         _write(db, page)
-                    db.executescript("COMMIT; PRAGMA journal_mode = WAL")
+                    db.execute("COMMIT")
+                    db.execute("PRAGMA journal_mode = WAL")
             except sqlite3.Error as error:
                 raise Unavailable(f"SQLite: {error}") from None
             publish(draft.path, self._path)

@@ -83,7 +83,7 @@ end
 function steps.clear(keys)
   if not renew(restore) then return false end
   for _, key in ipairs(keys) do
-    if key ~= restore and key ~= format then call('UNLINK', key) end
+    if key ~= restore and key ~= format then call('DEL', key) end
   end
   return true
 end

@@ -1,0 +1,40 @@
+# Unbuilt: this file has not been through a container engine. docs/deployment.md has the steps.
+name: gate
+
+services:
+  gate:
+    build: {context: .., dockerfile: deploy/Dockerfile}
+    environment:
+      GATE_REDIS_URL: redis://redis:6379/0
+      GATE_SECRET_KEYS: ${GATE_SECRET_KEYS:?make one with gate secrets generate}
+      GATE_PUBLIC_URL: ${GATE_PUBLIC_URL:-http://localhost:8420}
+      GATE_POLICY: /etc/gate/gate.yaml
+    # A folder, because a mounted file does not follow an editor that replaces it.
+    volumes: ["./policy:/etc/gate:ro"]
+    ports: ["127.0.0.1:8420:8420"]
+    networks: [default, store]
+    depends_on:
+      redis: {condition: service_healthy}
+    read_only: true
+    tmpfs: [/tmp]
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    stop_grace_period: 20s
+    restart: unless-stopped
+
+  redis:
+    image: redis:7
+    command: [redis-server, --appendonly, "yes", --appendfsync, always, --maxmemory, 1gb, --maxmemory-policy, noeviction]
+    volumes: ["redis:/data"]
+    networks: [store]
+    healthcheck:
+      test: [CMD-SHELL, "redis-cli ping | grep -q PONG"]
+      interval: 2s
+      retries: 60
+    restart: unless-stopped
+
+networks:
+  store: {internal: true}  # keep agents off it: this Redis has no password
+
+volumes:
+  redis:

@@ -1,0 +1,89 @@
+"""What the tests of operations share."""
+
+import asyncio
+import json
+import socket
+import subprocess
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from gate_service.actions.startup import make_store
+from gate_service.actions.transfer import source_of
+
+
+def succeed(result):
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def fail(result):
+    assert result.returncode == 1, result.stdout + result.stderr
+    assert "Traceback" not in result.stderr
+    return result.stderr
+
+
+def log_lines(replica):
+    return [json.loads(line) for line in replica.log.read_text().splitlines()]
+
+
+def metric(text, name, **labels):
+    """The sum of the samples that have these labels."""
+    return sum(
+        sample.value
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+        if sample.name == name and labels.items() <= sample.labels.items()
+    )
+
+
+def connect(url):
+    return socket.create_connection(("127.0.0.1", urlsplit(url).port), timeout=60)
+
+
+def until_closed(connection):
+    received = b""
+    with connection, suppress(ConnectionError):
+        while data := connection.recv(1 << 16):
+            received += data
+    return received
+
+
+async def fold(pages):
+    """What a stream of pages amounts to."""
+    state = {"records": {}, "counters": {}, "entries": set(), "steps": {}, "events": []}
+    async for page in pages:
+        for name, value, until in page.records:
+            state["records"][name] = (value, until)
+            if not value:
+                del state["records"][name]
+        state["counters"] |= {name: (int(units), until) for name, units, until in page.counters}
+        for index, entry, present in page.entries:
+            (state["entries"].add if present else state["entries"].discard)((index, entry))
+        state["steps"] |= page.steps
+        state["events"] += map(tuple, page.events)
+        if page.last_seq is not None:
+            state["last_seq"] = page.last_seq
+    return state
+
+
+def contents(settings):
+    async def read():
+        store = make_store(settings)
+        await store.open()
+        try:
+            return await fold(source_of(store).snapshot())
+        finally:
+            await store.close()
+
+    return asyncio.run(read())
+
+
+def certificate(folder):
+    """A self-signed certificate for loopback, and its key."""
+    cert, key = folder / "cert.pem", folder / "key.pem"
+    command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+    command += ["-subj", "/CN=localhost", "-addext", "subjectAltName=DNS:localhost,IP:127.0.0.1"]
+    subprocess.run([*command, "-days", "2", "-out", cert, "-keyout", key], check=True, capture_output=True)
+    return cert, key

@@ -1,0 +1,167 @@
+"""Runs the files in deploy/, with only their ports, paths and passwords changed."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import ssl
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import pytest
+import redis
+
+from gate_client import Gate
+from gate_service.actions.transfer import source_of
+from tests.harness import eventually, free_port, ok, refusal
+from tests.ops.support import certificate, connect, fail, metric, succeed
+from tests.snippets import ROOT, snippet
+
+
+def adapted(name, folder, changes):
+    text = (ROOT / "deploy" / name).read_text()
+    for old, new in changes.items():
+        assert old in text
+        text = text.replace(old, str(new))
+    (path := folder / name).write_text(text)
+    return path
+
+
+@contextmanager
+def running(command, port):
+    def listens():
+        assert process.poll() is None
+        with suppress(ConnectionError), connect(f"//:{port}"):
+            return True
+
+    with subprocess.Popen(command) as process:
+        try:
+            eventually(listens)
+            yield
+        finally:
+            process.terminate()
+
+
+@pytest.mark.skipif(not shutil.which("nginx"), reason="needs nginx")
+def test_nginx_serves_two_replicas_over_tls_under_a_prefix(deploy, tmp_path):
+    port, (cert, _) = free_port(), certificate(tmp_path)
+    url = f"https://localhost:{port}/gate"
+    site = deploy(store="redis", public_url=url)
+    replica = site.spawn()
+    changes = {
+        "127.0.0.1:8420": site.url.removeprefix("http://"),
+        "127.0.0.1:8430": f"127.0.0.1:{replica.port}",
+        "listen 443": f"listen 127.0.0.1:{port}",
+        "/etc/ssl/gate": tmp_path,
+        "/var/log/nginx": tmp_path,
+    }
+    folders = "".join(
+        f"{kind}_temp_path {tmp_path}/{kind};"
+        for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    )
+    (main := tmp_path / "main.conf").write_text(
+        f"daemon off; master_process off; pid {tmp_path}/pid; error_log stderr; events {{}}"
+        f"http {{ access_log off; {folders} include {adapted('nginx.conf', tmp_path, changes)}; }}"
+    )
+    tls = ssl.create_default_context(cafile=cert)
+
+    def party(key):
+        headers = {"Authorization": f"Bearer {key}"}
+        return site.enter_context(httpx.Client(base_url=url, headers=headers, verify=tls, trust_env=False))
+
+    with running(["nginx", "-c", main], port), ThreadPoolExecutor(4) as pool:
+        agent, owner = party(site.agent.key), party(site.approver.key)
+        assert len({agent.get("/readyz").headers["x-request-id"].partition("-")[0] for _ in range(4)}) == 2
+        for path in ("/metrics", "//metrics", "/%6detrics", "/x/..%2fmetrics", "/metrics%0a", "/%256detrics"):
+            assert agent.get(url + path).status_code in (400, 404)
+        assert refusal(agent.post("/v1/calls", content=b" " * 3_500_000)) == "too_large"
+        ok(agent.post("/v1/calls", json={"tool": "search", "args": {"q": "x" * 1_000_000}}))
+        doctor = json.loads(site.cli("doctor", "--json", SSL_CERT_FILE=str(cert)).stdout)
+        assert doctor[-1] == {"level": "ok", "topic": "public URL", "text": f"Gate answers at {url}."}
+
+        ran = []
+        gate = site.enter_context(Gate(url, site.agent.key, tls=tls))
+        direct = site.http(url=replica.url)
+        background = metric(direct.get("/metrics").text, "gate_waiters")
+        pools = [pool.submit(gate.execute, "refund", {"n": n}, ran.append) for n in range(4)]
+        eventually(lambda: len(ok(owner.get("/v1/calls?state=pending"))["calls"]) == 4)
+        waits = [call["id"] for call in ok(owner.get("/v1/calls?state=pending"))["calls"]]
+        with ThreadPoolExecutor(4) as more:  # so that some long poll is surely on the replica that stops
+            polls = [more.submit(agent.get, f"/v1/calls/{each}?wait=60", timeout=70) for each in waits]
+            eventually(lambda: metric(direct.get("/metrics").text, "gate_waiters") > background)
+            replica.process.send_signal(signal.SIGTERM)
+            replica.process.wait(30)
+            assert not ran
+
+            link = ok(owner.post(f"/v1/calls/{waits[0]}/link"))["url"]
+            assert link.startswith(f"{url}/approve#")
+            assert owner.get(link).status_code == 200
+            for each in waits:
+                ok(owner.post(f"/v1/calls/{each}/decision", json={"decision": "approve"}))
+            assert {poll.result().status_code for poll in polls} == {200}
+        for each in pools:
+            each.result()
+        assert sorted(args["n"] for args in ran) == [0, 1, 2, 3]
+    assert "?" not in (tmp_path / "gate.log").read_text()
+
+
+def test_redis_with_tls_and_an_acl_that_grants_all_that_is_used_and_no_more(deploy, tmp_path):
+    port, (cert, _) = free_port(), certificate(tmp_path)
+    acl = adapted("users.acl", tmp_path, {"PASSWORD": "s3cret/+"})
+    granted = set(re.findall(r" \+([a-z|]+)", acl.read_text()))
+    acl.write_text(f"{acl.read_text()}user tester on >tester ~* +@all\n")
+    changes = {"/etc/redis": tmp_path, "/var/lib/redis": tmp_path, "tls-port 6379": f"tls-port {port}"}
+    server = [os.environ.get("REDIS_SERVER", "redis-server"), adapted("redis.conf", tmp_path, changes)]
+
+    def url(password="s3cret%2F%2B", query=f"?ssl_ca_certs={cert}", database=0):
+        return f"rediss://gate:{password}@localhost:{port}/{database}{query}"
+
+    with running([*server, "--logfile", "redis.log"], port):
+        with deploy(redis_url=url()) as site:
+            ok(site.redeem(site.approved()))
+            ok(site.agent.get("/v1/calls"))
+            site.run(write_during_a_backup(site))
+            succeed(site.cli("secrets", "rotate"))
+            succeed(site.cli("secrets", "retire"))
+            succeed(site.cli("store", "backup", tmp_path / "backup"))
+            succeed(site.cli("store", "restore", tmp_path / "backup", GATE_REDIS_URL=url(database=1)))
+            succeed(site.cli("audit", "archive", tmp_path / "archive"))
+
+        tester = redis.Redis(
+            "localhost", port, username="tester", password="tester", ssl=True, ssl_ca_certs=cert
+        )
+        with tester:
+            assert not tester.acl_log()
+            used = {name.removeprefix("cmdstat_") for name in tester.info("commandstats")}
+        assert granted - used == set()
+
+        for wrong, advice in [(url(password="guess"), "the password"), (url(query=""), "ssl_ca_certs")]:
+            result = site.cli("doctor", GATE_REDIS_URL=wrong)
+            fail(result)
+            assert advice in result.stdout
+            assert not re.search("guess|s3cret", result.stdout + result.stderr)
+
+
+async def write_during_a_backup(site):
+    store = site.service.store
+    async for _ in source_of(store).snapshot():
+        await store.sync()
+
+
+def test_the_docs_show_the_acl_that_is_tested():
+    assert snippet("docs/deployment.md", "text", containing="user gate").split() == (
+        (ROOT / "deploy/users.acl").read_text().split()
+    )
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
+def test_systemd_accepts_the_unit(tmp_path):
+    unit = adapted("gate.service", tmp_path, {"/opt/gate/bin": Path(sys.executable).parent})
+    result = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "gate.service" not in result.stderr

@@ -1,0 +1,43 @@
+import re
+import shlex
+import subprocess
+
+import gate_service.cli.serve  # noqa: F401  (it imports every part that has settings)
+from gate_service.settings import GateSettings
+from tests.harness import GATE, RedisServer
+from tests.ops.support import succeed
+from tests.snippets import ROOT, snippets
+
+PAGE = (ROOT / "docs/operations.md").read_text(encoding="utf-8")
+
+
+def test_every_setting_is_in_the_table():
+    declared = {
+        f"GATE_{name.upper()}" for part in GateSettings.__subclasses__() for name in part.model_fields
+    }
+    assert declared <= set(re.findall(r"^\| `(GATE_\w+)`", PAGE, re.M))
+
+
+def test_the_table_of_metrics_is_what_is_served(deploy):
+    served = re.findall(r"^# TYPE (\w+)", deploy().http().get("/metrics").text, re.M)
+    assert set(served) == set(re.findall(r"^\| `(gate_\w+)`", PAGE, re.M))
+
+
+def test_the_commands_run_in_the_order_shown(deploy, tmp_path):
+    site = deploy()
+    site.home.chmod(0o700)
+    (site.home / "gate.yaml").chmod(0o600)
+    env = site.env
+    with RedisServer(tmp_path / "redis") as redis:
+        for line in "".join(snippets("docs/operations.md", "sh")).splitlines():
+            _, *arguments = shlex.split(line.replace("redis://127.0.0.1:6379/0", redis.url), comments=True)
+            if "restore" in arguments:
+                site.close()
+                env = env | {
+                    "GATE_HOME": str(tmp_path),
+                    "GATE_SECRET_KEYS": (site.home / "keyring").read_text(),
+                }
+            succeed(
+                subprocess.run([*GATE, *arguments], env=env, cwd=tmp_path, capture_output=True, text=True)
+            )
+        assert redis.client.exists("gate:events")
