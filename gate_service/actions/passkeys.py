@@ -33,6 +33,7 @@ class Passkey(msgspec.Struct, frozen=True, omit_defaults=True):
 class Invitation(msgspec.Struct, frozen=True, array_like=True, tag="invitation"):
     person: str
     nonce: str
+    expires_at: int
 
 
 PASSKEYS: Table[Passkey] = Table("passkey", Passkey)
@@ -59,9 +60,9 @@ async def invite(txn: Txn, name: str, life: int) -> str:
     if not _may_enrol(txn.policy, person):
         known = ", ".join(txn.policy.approvers) or "none"
         raise Refusal("bad_request", f"The policy has no such approver. Its approvers: {known}.")
-    invitation = Invitation(person, secrets.token_urlsafe(16))
-    txn.put(INVITATIONS, person, invitation, expires_at=txn.now + life)
-    hold_key(txn, "invitations", txn.now + life)
+    invitation = Invitation(person, secrets.token_urlsafe(16), txn.now + life)
+    txn.put(INVITATIONS, person, invitation, expires_at=invitation.expires_at)
+    hold_key(txn, "invitations", invitation.expires_at)
     txn.event("invited", subject=person)
     signed = Signer(txn.service.ring, "session", Invitation).sign(invitation)
     return f"{txn.service.settings.public_url}/enrol#{signed}"
@@ -71,9 +72,8 @@ async def invited_person(txn: Txn, signed: str) -> str:
     invitation = Signer(txn.service.ring, "session", Invitation).verify(signed)
     if invitation is None:
         raise Refusal("bad_link")
-    if await txn.get(INVITATIONS, invitation.person) != invitation or not _may_enrol(
-        txn.policy, invitation.person
-    ):
+    stands = await txn.get(INVITATIONS, invitation.person) == invitation and txn.now < invitation.expires_at
+    if not stands or not _may_enrol(txn.policy, invitation.person):
         raise Refusal(
             "expired", "This invitation has been used, replaced or has expired.", cause="invitation"
         )

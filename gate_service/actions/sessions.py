@@ -51,7 +51,9 @@ async def session_holder(service: Service, halves: Halves, request_id: str | Non
     caller = _holder(service, session, request_id)
     if not service.policy.knows(session.identity, session.sso_groups):
         cause, words = "removed", "You are no longer an approver here."
-    elif session.passkey and session.passkey not in (await service.load(PASSKEY_HOLDERS, caller.name) or {}):
+    elif session.passkey and session.passkey not in (
+        await service.load(PASSKEY_HOLDERS, session.identity) or []
+    ):
         cause, words = "passkey_revoked", "The passkey that you signed in with has been revoked."
     else:
         return caller

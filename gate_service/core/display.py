@@ -37,8 +37,8 @@ CONCERNS: dict[Concern, str] = {
 }
 SIGNS = {"↵": "line break", "⇥": "tab", "␣": "no-break space"}
 MAY_HAVE_RUN = (
-    "Gate's store restarted or failed over while this call was open, so it may have run already. "
-    "Check that it did not before you approve, or it could happen twice."
+    "Gate's store restarted or failed over while the call was open, and may have forgotten that it ran. "
+    "Check before you approve, or it could happen twice."
 )
 MARK = re.compile("⟦[^⟦⟧]*⟧")
 
@@ -87,13 +87,20 @@ def _shapes(text: str) -> str:
     return text.translate({ord(char): _shape(char) for char in set(text)})
 
 
-# These two run over shapes. Persian and Indic words need their joiners, and so do emoji.
-_ODDITIES = re.compile(
-    r"(?P<padding>\n(?:[ \t\rn]*+\n){4,}|[ \tn]{32,})"
-    r"|(?P<edge>\A +| +\Z)"
-    r"|(?P<hidden>(?:h|\r(?!\n)|(?<![rxemv])j|j(?![rxem])|(?<![e0#*p])v|(?<=mmmm)m)++)"
-    r"|(?P<mixed>(?<![Llc])(?=c*+[Ll])(?=[Ll]*+c)[Llc]++)"
-)
+def _oddity_pattern(shapes: str) -> re.Pattern[str]:
+    """Over shapes. Each branch is slow, so only those that could match are tried."""
+    branches = {
+        r"(?P<padding>\n(?:[ \t\rn]*+\n){4,}|[ \tn]{32,})": True,
+        r"(?P<edge>\A +| +\Z)": shapes.startswith(" ") or shapes.endswith(" "),
+        # Persian and Indic words need their joiners, and so do emoji.
+        r"(?P<hidden>(?:h|\r(?!\n)|(?<![rxemv])j|j(?![rxem])|(?<![e0#*p])v|(?<=mmmm)m)++)": any(
+            shape in shapes for shape in "h\rjvm"
+        ),
+        r"(?P<mixed>(?<![Llc])(?=c*+[Ll])(?=[Ll]*+c)[Llc]++)": "c" in shapes,
+    }
+    return re.compile("|".join(branch for branch, possible in branches.items() if possible))
+
+
 _HOSTS = re.compile(
     r"(?<=://)(?P<url>[^\s/?#\"'<>\\n]++)"
     r"|(?<=[L0a-z]@)(?P<mail>[L0a-mo-z.-]++)"
@@ -112,19 +119,22 @@ class Revealer:
 
     def __init__(self) -> None:
         self.concerns: set[Concern] = set()
+        self.signs: set[str] = set()
         self._details_left = DETAILED_MARKS
 
     def reveal(self, text: str, *, is_json: bool = False) -> str:
         shapes = _shapes(text)
         if is_json:  # the n of \n is no part of the next word
             shapes = shapes.replace("\\\\", "//").replace("\\L", "\\;")
-        parts, done = [], 0
+        parts, done = list[str](), 0
         for start, end, shown in heapq.merge(self._oddities(text, shapes), self._hosts(text, shapes)):
             parts += text[done:start], shown
             done = max(done, end)
         revealed = "".join(parts) + text[done:]
         for char, sign in _SIGNED.items():
             revealed = revealed.replace(char, sign)
+        if not is_json:
+            self.signs.update(sign for sign in SIGNS if sign in revealed)
         return revealed
 
     def _detailed(self) -> bool:
@@ -132,7 +142,7 @@ class Revealer:
         return self._details_left >= 0
 
     def _oddities(self, text: str, shapes: str) -> Iterator[tuple[int, int, str]]:
-        for match in _ODDITIES.finditer(shapes):
+        for match in _oddity_pattern(shapes).finditer(shapes):
             start, end = match.span()
             found = text[start:end]
             if match.lastgroup == "hidden":
@@ -223,6 +233,7 @@ class Field:
 class Form:
     root: Field
     concerns: list[str]
+    legend: list[str]
 
 
 def lay_out(args: dict[str, Any]) -> Form:
@@ -247,7 +258,11 @@ def lay_out(args: dict[str, Any]) -> Form:
         each
     ) in objects:  # the order of names means nothing, and a short value must not hide behind a long one
         each.fields.sort(key=lambda inner: inner.length > LONG)
-    return Form(root, [words for concern, words in CONCERNS.items() if concern in revealer.concerns])
+    return Form(
+        root,
+        [words for concern, words in CONCERNS.items() if concern in revealer.concerns],
+        [f"{sign} is a {meaning}" for sign, meaning in SIGNS.items() if sign in revealer.signs],
+    )
 
 
 def _name(revealer: Revealer, key: str | int) -> str:
@@ -319,7 +334,7 @@ def call_as_text(call: Call, now: datetime, width: int = 100, stress: Callable[[
     if call.quorum > 1:
         agreed = [reveal(each.by) for each in call.decisions if each.decision == "approve"]
         lines.append(f"  {len(agreed)} of {call.quorum} approvals" + f": {', '.join(agreed)}" * bool(agreed))
-    warnings = [MAY_HAVE_RUN] if call.may_have_run else []
+    warnings = [f"This may already have run. {MAY_HAVE_RUN}"] if call.may_have_run else []
     if call.args is not None:
         form = lay_out(call.args)
         lines += ["", "  Arguments:" if call.args else "  No arguments."]

@@ -12,8 +12,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import httpx2
-from authlib.common.errors import AuthlibBaseError
-from authlib.integrations.starlette_client import OAuth
+from authlib.common.errors import AuthlibBaseError  # type: ignore[import-untyped, unused-ignore]
+from authlib.integrations.starlette_client import OAuth  # type: ignore[import-untyped, unused-ignore]
+from joserfc.errors import JoseError
 from pydantic import Field
 
 from gate_service.actions.challenges import check_challenge, new_challenge, spend_challenge
@@ -39,6 +40,10 @@ class Provider:
     def __init__(self, settings: SignInSettings) -> None:
         issuer, secret = (settings.oidc_issuer or "").rstrip("/"), settings.oidc_client_secret
         self._settings = settings
+        self._expected = {
+            "iss": {"essential": True, "values": [issuer, f"{issuer}/"]},
+            "aud": {"essential": True, "value": settings.oidc_client_id},
+        }
         self._client = OAuth().register(
             "provider",
             client_id=settings.oidc_client_id,
@@ -80,7 +85,8 @@ class Provider:
     async def _claims(self, visit: Visit, body: Return) -> dict[str, Any]:
         client = self._client
         token = await client.fetch_access_token(_callback(visit), code=body.code, code_verifier=body.verifier)
-        claims = token["userinfo"] = await client.parse_id_token(token, _nonce(visit, body.verifier))
+        nonce = _nonce(visit, body.verifier)
+        claims = token["userinfo"] = await client.parse_id_token(token, nonce, self._expected)
         if claims is None:
             raise Refusal("forbidden", "The identity provider sent no ID token.", cause="oidc")
         # A provider may keep the claims of a scope out of the ID token, and give them only here.
@@ -117,7 +123,7 @@ def _asking_provider() -> Iterator[None]:
     """Only an error's kind is logged, because its message may quote a code or a token."""
     try:
         yield
-    except AuthlibBaseError as error:
+    except (AuthlibBaseError, JoseError) as error:
         log.warning("A sign-in failed at the identity provider: %.40r", error.error)
         raise Refusal(
             "forbidden", "The identity provider did not confirm the sign-in.", cause="oidc"

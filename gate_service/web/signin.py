@@ -6,7 +6,7 @@ from gate_service.actions.sessions import end_session
 from gate_service.actions.transactions import transact
 from gate_service.core.refusals import Refusal
 from gate_service.web.approval import explain_link, explain_outage
-from gate_service.web.visits import Body, Json, Visit
+from gate_service.web.visits import Body, Json, Look, Visit
 
 
 class Signed(Body):
@@ -29,7 +29,7 @@ async def sign_out(visit: Visit, body: Body) -> Json:
     return visit.keep_session(None)
 
 
-async def invitation(visit: Visit, body: Body) -> Json:
+async def invitation(visit: Visit, body: Look) -> Json:
     person = await transact(visit.service, visit.caller, invited_person, body.link)
     return visit.view("enrol", "Create your passkey", person=person)
 

@@ -163,7 +163,12 @@ const actions = {
     const end = byId("arguments").nextElementSibling ?? byId("arguments");
     end.tabIndex = -1;
     end.focus({ preventScroll: true });
-    end.scrollIntoView({ block: "center" });
+    // Blocks of text take their real height only as they come near, which moves the end.
+    const follow = (frames) => {
+      end.scrollIntoView({ block: "center" });
+      if (frames) requestAnimationFrame(() => follow(frames - 1));
+    };
+    follow(10);
   },
 
   // Only a card that shows all of its call's arguments has a box to tick.
