@@ -189,7 +189,7 @@ async def _keys(service: Service, policy: Policy | None) -> AsyncIterator[Findin
         yield Finding("warn", "API keys", advice)
     for api_key in api_keys:
         if policy and (unknown := [role for role in api_key.roles if role not in policy.roles]):
-            advice = f"Key {api_key.id} has the role {unknown[0]}, which the policy lacks. Add it, or revoke the key."
+            advice = f"Key {api_key.id} has the role {unknown[0]}. Add it to the policy, or revoke the key."
             yield Finding("warn", "API keys", advice)
 
 

@@ -81,7 +81,7 @@ def move(target: str) -> None:
         url = None if target == "sqlite" else SecretStr(target)
         if url == settings.redis_url:
             raise click.ClickException("That is the store in use. GATE_REDIS_URL must name the old one.")
-        if url and "://" not in target:
+        if url and not target.startswith(("redis", "unix://")):
             raise click.ClickException("TARGET is `sqlite`, or a URL such as redis://HOST:6379/0.")
         summary = _run(transfer.move(settings, settings.model_copy(update={"redis_url": url}), operator()))
     click.echo(f"Moved everything, with {summary.events:,} events. {_ASKED_AGAIN}")

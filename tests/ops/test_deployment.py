@@ -136,7 +136,8 @@ def test_redis_with_tls_and_an_acl_that_grants_all_that_is_used_and_no_more(depl
             "localhost", port, username="tester", password="tester", ssl=True, ssl_ca_certs=cert
         )
         with tester:
-            assert not tester.acl_log()
+            # The driver announces its name, and goes on if it may not. Redis 7.0 cannot grant that.
+            assert {denied["object"] for denied in tester.acl_log()} <= {"client|setinfo"}
             used = {name.removeprefix("cmdstat_") for name in tester.info("commandstats")}
         assert granted - used == set()
 
