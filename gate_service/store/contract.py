@@ -1,5 +1,6 @@
 """What every store does, and the part that is the same for all: batching, the clock and the waiters."""
 
+import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Sequence
@@ -111,8 +112,10 @@ class Store(ABC):
             failure = await self._commits.submit(commit, commit.size)
         except Unavailable:
             # Versions never repeat, so finding one of ours proves that the whole commit went in.
-            name = next((name for name, (value, _) in commit.put.items() if value), None)
-            if name is None or version(await self.read(name)) != version(commit.put[name][0]):
+            # Later commits may have replaced the others.
+            ours = {name: version(value) for name, (value, _) in commit.put.items() if value}
+            found = await asyncio.gather(*map(self.read, ours))
+            if not set(ours.items()) & set(zip(ours, map(version, found), strict=True)):
                 raise
         else:
             if failure:

@@ -11,6 +11,7 @@ import msgpack
 from redis.asyncio import BlockingConnectionPool, Redis, Sentinel
 from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
+from redis.asyncio.sentinel import MasterNotFoundError, SentinelConnectionPool
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError, ResponseError
 
@@ -31,6 +32,7 @@ T = TypeVar("T")
 
 PREFIX = "gate:"
 TIMEOUT = 5.0
+LOOK_AGAIN = 0.25
 _DURABLE = {"appendonly": "yes", "appendfsync": "always", "no-appendfsync-on-rewrite": "no"}
 _DROP = """#!lua flags=allow-oom
 if redis.call('GETRANGE', KEYS[1], 0, 24) ~= ARGV[1] then return 0 end
@@ -75,7 +77,9 @@ class RedisStore(Store):
             raise StoreError("GATE_REDIS_URL is malformed. It looks like redis://HOST:6379/0.") from None
         self._managed = managed
         self._script = self.redis.register_script(files(__package__).joinpath("commit.lua").read_text())
-        self._listener: asyncio.Task[None] | None = None
+        self._pool = self.redis.connection_pool
+        self._tasks: list[asyncio.Task[None]] = []
+        self._closed = False  # redis-py can swallow a cancellation
 
     async def open(self) -> None:
         await self.ask(self.check_settings())
@@ -87,19 +91,33 @@ class RedisStore(Store):
         elif found != b"%d" % FORMAT:
             raise StoreError("This Redis holds data of a newer release of Gate. Upgrade Gate.")
         await self.ask(self._hear_time())
-        self._listener = asyncio.create_task(self._listen())
+        self._tasks.append(asyncio.create_task(self._listen()))
+        if isinstance(self._pool, SentinelConnectionPool):
+            self._tasks.append(asyncio.create_task(self._follow_sentinel(self._pool)))
 
     async def close(self) -> None:
-        if self._listener:
-            self._listener.cancel()
-            await asyncio.wait([self._listener], timeout=1)
+        self._closed = True
+        for task in self._tasks:
+            task.cancel()
+            await asyncio.wait([task], timeout=1)
         await self.redis.aclose()
+        if isinstance(self._pool, SentinelConnectionPool):
+            await self._pool.sentinel_manager.aclose()
 
     async def ask(self, request: Awaitable[T]) -> T:
         try:
             async with asyncio.timeout(TIMEOUT):
                 return await request
-        except (RedisError, OSError) as error:  # TimeoutError is an OSError
+        except TimeoutError:
+            # The idle connections lead the same way, and each would cost a later request the same wait.
+            with suppress(RedisError, OSError):
+                await self._pool.disconnect(inuse_connections=False)
+            raise Unavailable(f"Redis did not answer within {TIMEOUT:g} seconds.") from None
+        except MasterNotFoundError:
+            raise Unavailable(
+                f"No Sentinel in GATE_REDIS_URL answers with a live primary named {self._pool.service_name}."
+            ) from None
+        except (RedisError, OSError) as error:
             raise Unavailable(f"Redis: {type(error).__name__}: {error}") from None
 
     async def check_settings(self) -> None:
@@ -134,19 +152,26 @@ class RedisStore(Store):
         with suppress(Unavailable):  # a full store must still open, or it could never be archived
             await self.sync()
 
+    async def _follow_sentinel(self, pool: SentinelConnectionPool) -> None:
+        """redis-py asks only when it connects, but a deposed primary goes on taking writes that will be lost."""
+        while not self._closed:
+            await asyncio.sleep(LOOK_AGAIN)
+            with suppress(RedisError, OSError):
+                await pool.get_master_address()  # drops the connections to any other server
+
     async def _listen(self) -> None:
-        while True:
+        while not self._closed:
             try:
                 async with self.redis.pubsub() as channel:
                     await self.ask(channel.subscribe(f"{PREFIX}wake"))
                     await self._relay(channel)
             except (Unavailable, RedisError, OSError):
-                await asyncio.sleep(0.25)
+                await asyncio.sleep(LOOK_AGAIN)
 
     async def _relay(self, channel: Any) -> None:
         """Returns when the subscription may be to a dead or demoted server."""
         epoch, pinged = self.epoch, False
-        while epoch == self.epoch:
+        while epoch == self.epoch and not self._closed:
             message = await channel.get_message(timeout=1)
             if message is None and pinged:
                 return

@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from gate_service.actions.calls import purge_call, refresh
 from gate_service.actions.indexes import DEADLINES, PURGE, stamp, unstamp
+from gate_service.actions.ring import KeysMissing
 from gate_service.actions.runs import purge_run
 from gate_service.actions.service import Service
 from gate_service.actions.tables import CALLS, RUNS
@@ -14,6 +15,7 @@ from gate_service.actions.transactions import Txn, transact
 from gate_service.core.callers import SERVICE
 from gate_service.core.calls import CallRecord
 from gate_service.core.sealing import SealError
+from gate_service.store.contract import Unavailable
 from gate_service.workers.loop import every
 
 log = logging.getLogger("gate.workers")
@@ -25,9 +27,13 @@ async def expire(service: Service) -> NoReturn:
     async def visit(work: Callable[[Txn, str], Awaitable[None]], entry: str) -> None:
         try:
             await transact(service, SERVICE, work, entry)
-        except SealError as error:
-            if entry not in damaged:
+        except (Unavailable, KeysMissing):
+            raise
+        except Exception as error:  # one bad record must not hold up those behind it
+            if entry not in damaged and isinstance(error, SealError):
                 log.error("Skipping %s. %s", unstamp(entry), error)
+            elif entry not in damaged:
+                log.exception("Skipping %s.", unstamp(entry))
             damaged.add(entry)
 
     async def sweep(index: str, before: str, work: Callable[[Txn, str], Awaitable[None]]) -> None:

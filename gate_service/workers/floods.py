@@ -1,21 +1,30 @@
 """Writes each flood of refusals to the log as one event with a count."""
 
+import secrets
 from typing import NoReturn
 
+from gate_service.actions.floods import Flood
 from gate_service.actions.service import Service
-from gate_service.actions.transactions import record
+from gate_service.actions.tables import Table
+from gate_service.actions.transactions import Txn, transact
 from gate_service.core.callers import Caller
 from gate_service.workers.loop import every
 
 INTERVAL = 5
+# A commit whose reply is lost is recognised by a record that it wrote. Else the flood would count twice.
+RECEIPTS: Table[int] = Table("flood-receipt", int)
+
+
+async def _record(txn: Txn, flood: Flood, count: int) -> None:
+    txn.put(RECEIPTS, secrets.token_hex(8), count, expires_at=txn.now + 60_000)
+    txn.event("refused", code=flood.code, cause=flood.cause, count=count)
 
 
 async def record_floods(service: Service) -> None:
     uncounted = service.floods.uncounted
     for flood, count in list(uncounted.items()):
         if count:
-            caller = Caller(flood.kind, flood.name)
-            await record(service, caller, "refused", code=flood.code, cause=flood.cause, count=count)
+            await transact(service, Caller(flood.kind, flood.name), _record, flood, count)
             uncounted[flood] -= count
 
 

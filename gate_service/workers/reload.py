@@ -24,23 +24,28 @@ def fingerprint(path: Path) -> tuple[int, ...]:
 
 async def reload_policy(service: Service) -> NoReturn:
     path = service.settings.policy_file
-    seen, loaded, recorded = fingerprint(path), None, None
+    seen, loaded, unreadable, recorded = fingerprint(path), None, None, ("", "")
 
     async def reload() -> None:
-        nonlocal seen, loaded, recorded
+        nonlocal seen, loaded, unreadable, recorded
         # The first half of a file can be a valid and wider policy, so it must lie still for one round.
         earlier, seen = seen, fingerprint(path)
         if seen == earlier != loaded:
-            loaded = seen
             try:
-                policy = await asyncio.to_thread(read_policy, service.settings)
+                policy = await asyncio.to_thread(read_policy, service.settings, service.with_channels)
             except (SetupError, OSError) as error:
-                log.error("The old policy stays in force. %s", error)
+                if unreadable != seen:
+                    log.error("The old policy stays in force. %s", error)
+                unreadable = seen
+                if isinstance(error, SetupError):  # a lack of file descriptors, say, may pass by itself
+                    loaded = seen
             else:
-                service.policy = policy if fingerprint(path) == seen else service.policy
-        if recorded != (version := service.policy.version):
+                service.policy, loaded = policy if fingerprint(path) == seen else service.policy, seen
+        # A failover may have lost the event.
+        if recorded != (present := (service.policy.version, service.store.epoch)):
             await transact(service, SERVICE, record_policy)
-            log.info("Policy %s is in force.", version)
-            recorded = version
+            if present[0] != recorded[0]:
+                log.info("Policy %s is in force.", present[0])
+            recorded = present
 
     await every(0.2, reload)
