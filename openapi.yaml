@@ -2850,6 +2850,1000 @@ paths:
         schema:
           type: string
           maxLength: 255
+  /v1/audit:
+    get:
+      summary: Read Audit
+      description: The events that match every filter and have not been archived. `run` and `call` use an index.
+      operationId: read_audit
+      security:
+      - ApiKey: []
+      parameters:
+      - name: run
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - type: string
+            pattern: ^[A-Za-z0-9_][A-Za-z0-9_.:@+=~-]{0,299}$
+            examples:
+            - chat-42
+          - type: 'null'
+          title: Run
+      - name: call
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - type: string
+            pattern: ^[0-9a-f]{8,32}$
+          - type: 'null'
+          description: Its id, or how that begins.
+          title: Call
+        description: Its id, or how that begins.
+      - name: agent
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - type: string
+            pattern: ^[A-Za-z0-9_][A-Za-z0-9_.@+-]{0,127}$
+            examples:
+            - support
+          - type: 'null'
+          title: Agent
+      - name: user
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - type: string
+            maxLength: 256
+            pattern: ^[^\x00-\x1f\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069]+$
+            examples:
+            - customer-17
+          - type: 'null'
+          title: User
+      - name: role
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - type: string
+            pattern: ^[A-Za-z0-9_][A-Za-z0-9_.@+-]{0,127}$
+            examples:
+            - support
+          - type: 'null'
+          title: Role
+      - name: tool
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - type: string
+            pattern: ^[A-Za-z0-9_.:/-]{1,128}$
+            examples:
+            - issue_refund
+          - type: 'null'
+          title: Tool
+      - name: actor
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - type: string
+            maxLength: 256
+            pattern: ^[^\x00-\x1f\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069]+$
+            examples:
+            - customer-17
+          - type: 'null'
+          title: Actor
+      - name: kind
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - enum:
+            - proposed
+            - decided
+            - reconsidered
+            - redeemed
+            - reported
+            - cancelled
+            - lapsed
+            - purged
+            - link_issued
+            - refused
+            - run_opened
+            - run_narrowed
+            - run_ended
+            - run_purged
+            - egress
+            - key_created
+            - key_revoked
+            - paused
+            - resumed
+            - policy_loaded
+            - revealed
+            - archived
+            - invited
+            - passkey_enrolled
+            - passkey_revoked
+            - signed_in
+            - signed_out
+            - secrets_rotated
+            - secrets_retired
+            - restored
+            type: string
+          - type: 'null'
+          title: Kind
+      - name: state
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - enum:
+            - blocked
+            - pending
+            - approved
+            - denied
+            - expired
+            - cancelled
+            - running
+            - succeeded
+            - failed
+            - unknown
+            type: string
+          - type: 'null'
+          title: State
+      - name: verdict
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - enum:
+            - allow
+            - ask
+            - deny
+            type: string
+          - type: 'null'
+          title: Verdict
+      - name: since
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - type: string
+            format: date-time
+          - type: 'null'
+          title: Since
+      - name: until
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - type: string
+            format: date-time
+          - type: 'null'
+          description: Events before this time.
+          title: Until
+        description: Events before this time.
+      - name: order
+        in: query
+        required: false
+        schema:
+          enum:
+          - oldest
+          - newest
+          type: string
+          default: oldest
+          title: Order
+      - name: cursor
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - type: integer
+            minimum: 0
+            exclusiveMaximum: 100000000000000
+          - type: 'null'
+          description: Go on past the event with this `seq`.
+          title: Cursor
+        description: Go on past the event with this `seq`.
+      - name: limit
+        in: query
+        required: false
+        schema:
+          type: integer
+          maximum: 1000
+          minimum: 1
+          default: 100
+          title: Limit
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/EventPage'
+        '401':
+          description: '- `unauthenticated`: Send a valid API key as `Authorization: Bearer KEY`.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - unauthenticated
+              example:
+                type: about:blank
+                title: Unauthorized
+                status: 401
+                code: unauthenticated
+                detail: 'Send a valid API key as `Authorization: Bearer KEY`.'
+        '403':
+          description: '- `forbidden`: This key may not do that.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - forbidden
+              example:
+                type: about:blank
+                title: Forbidden
+                status: 403
+                code: forbidden
+                detail: This key may not do that.
+        '404':
+          description: '- `not_found`: There is no such thing, or it belongs to another party.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - not_found
+              example:
+                type: about:blank
+                title: Not Found
+                status: 404
+                code: not_found
+                detail: There is no such thing, or it belongs to another party.
+        '422':
+          description: '- `bad_request`: A field or parameter is missing, unknown or malformed.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - bad_request
+              example:
+                type: about:blank
+                title: Unprocessable Entity
+                status: 422
+                code: bad_request
+                detail: A field or parameter is missing, unknown or malformed.
+        '500':
+          description: '- `internal`: The service failed. Its log has the request id.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - internal
+              example:
+                type: about:blank
+                title: Internal Server Error
+                status: 500
+                code: internal
+                detail: The service failed. Its log has the request id.
+        '503':
+          description: '- `unavailable`: The store cannot be reached or cannot take writes. Nothing may run.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - unavailable
+              example:
+                type: about:blank
+                title: Service Unavailable
+                status: 503
+                code: unavailable
+                detail: The store cannot be reached or cannot take writes. Nothing may run.
+  /v1/audit/public-key:
+    get:
+      summary: Get Public Key
+      description: The key that verifies every export of this store. It never changes.
+      operationId: get_public_key
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/PublicKey'
+        '401':
+          description: '- `unauthenticated`: Send a valid API key as `Authorization: Bearer KEY`.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - unauthenticated
+              example:
+                type: about:blank
+                title: Unauthorized
+                status: 401
+                code: unauthenticated
+                detail: 'Send a valid API key as `Authorization: Bearer KEY`.'
+        '403':
+          description: '- `forbidden`: This key may not do that.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - forbidden
+              example:
+                type: about:blank
+                title: Forbidden
+                status: 403
+                code: forbidden
+                detail: This key may not do that.
+        '404':
+          description: '- `not_found`: There is no such thing, or it belongs to another party.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - not_found
+              example:
+                type: about:blank
+                title: Not Found
+                status: 404
+                code: not_found
+                detail: There is no such thing, or it belongs to another party.
+        '422':
+          description: '- `bad_request`: A field or parameter is missing, unknown or malformed.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - bad_request
+              example:
+                type: about:blank
+                title: Unprocessable Entity
+                status: 422
+                code: bad_request
+                detail: A field or parameter is missing, unknown or malformed.
+        '500':
+          description: '- `internal`: The service failed. Its log has the request id.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - internal
+              example:
+                type: about:blank
+                title: Internal Server Error
+                status: 500
+                code: internal
+                detail: The service failed. Its log has the request id.
+        '503':
+          description: '- `unavailable`: The store cannot be reached or cannot take writes. Nothing may run.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - unavailable
+              example:
+                type: about:blank
+                title: Service Unavailable
+                status: 503
+                code: unavailable
+                detail: The store cannot be reached or cannot take writes. Nothing may run.
+      security:
+      - ApiKey: []
+  /v1/audit/checkpoint:
+    get:
+      summary: Get Checkpoint
+      description: A checkpoint that ends with the log's last event, to be kept elsewhere.
+      operationId: get_checkpoint
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/LastCheckpoint'
+        '401':
+          description: '- `unauthenticated`: Send a valid API key as `Authorization: Bearer KEY`.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - unauthenticated
+              example:
+                type: about:blank
+                title: Unauthorized
+                status: 401
+                code: unauthenticated
+                detail: 'Send a valid API key as `Authorization: Bearer KEY`.'
+        '403':
+          description: '- `forbidden`: This key may not do that.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - forbidden
+              example:
+                type: about:blank
+                title: Forbidden
+                status: 403
+                code: forbidden
+                detail: This key may not do that.
+        '404':
+          description: '- `not_found`: There is no such thing, or it belongs to another party.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - not_found
+              example:
+                type: about:blank
+                title: Not Found
+                status: 404
+                code: not_found
+                detail: There is no such thing, or it belongs to another party.
+        '422':
+          description: '- `bad_request`: A field or parameter is missing, unknown or malformed.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - bad_request
+              example:
+                type: about:blank
+                title: Unprocessable Entity
+                status: 422
+                code: bad_request
+                detail: A field or parameter is missing, unknown or malformed.
+        '500':
+          description: '- `internal`: The service failed. Its log has the request id.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - internal
+              example:
+                type: about:blank
+                title: Internal Server Error
+                status: 500
+                code: internal
+                detail: The service failed. Its log has the request id.
+        '503':
+          description: '- `unavailable`: The store cannot be reached or cannot take writes. Nothing may run.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - unavailable
+              example:
+                type: about:blank
+                title: Service Unavailable
+                status: 503
+                code: unavailable
+                detail: The store cannot be reached or cannot take writes. Nothing may run.
+      security:
+      - ApiKey: []
+  /v1/audit/export:
+    get:
+      summary: Start Export
+      description: Signs the log up to its last event, and gives the header of an export.
+      operationId: start_export
+      security:
+      - ApiKey: []
+      parameters:
+      - name: after
+        in: query
+        required: false
+        schema:
+          type: integer
+          minimum: 0
+          exclusiveMaximum: 100000000000000
+          description: Leave out the checkpoints that end with this event or before it.
+          default: 0
+          title: After
+        description: Leave out the checkpoints that end with this event or before it.
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ExportStart'
+        '401':
+          description: '- `unauthenticated`: Send a valid API key as `Authorization: Bearer KEY`.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - unauthenticated
+              example:
+                type: about:blank
+                title: Unauthorized
+                status: 401
+                code: unauthenticated
+                detail: 'Send a valid API key as `Authorization: Bearer KEY`.'
+        '403':
+          description: '- `forbidden`: This key may not do that.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - forbidden
+              example:
+                type: about:blank
+                title: Forbidden
+                status: 403
+                code: forbidden
+                detail: This key may not do that.
+        '404':
+          description: '- `not_found`: There is no such thing, or it belongs to another party.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - not_found
+              example:
+                type: about:blank
+                title: Not Found
+                status: 404
+                code: not_found
+                detail: There is no such thing, or it belongs to another party.
+        '422':
+          description: '- `bad_request`: A field or parameter is missing, unknown or malformed.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - bad_request
+              example:
+                type: about:blank
+                title: Unprocessable Entity
+                status: 422
+                code: bad_request
+                detail: A field or parameter is missing, unknown or malformed.
+        '500':
+          description: '- `internal`: The service failed. Its log has the request id.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - internal
+              example:
+                type: about:blank
+                title: Internal Server Error
+                status: 500
+                code: internal
+                detail: The service failed. Its log has the request id.
+        '503':
+          description: '- `unavailable`: The store cannot be reached or cannot take writes. Nothing may run.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - unavailable
+              example:
+                type: about:blank
+                title: Service Unavailable
+                status: 503
+                code: unavailable
+                detail: The store cannot be reached or cannot take writes. Nothing may run.
+  /v1/audit/export/page:
+    get:
+      summary: Get Export Page
+      description: The next lines of an export. `not_found` means that they have been archived since it began.
+      operationId: get_export_page
+      security:
+      - ApiKey: []
+      parameters:
+      - name: after
+        in: query
+        required: true
+        schema:
+          type: integer
+          minimum: 0
+          exclusiveMaximum: 100000000000000
+          description: '`first` - 1, and then the `last` of the page before.'
+          title: After
+        description: '`first` - 1, and then the `last` of the page before.'
+      - name: through
+        in: query
+        required: true
+        schema:
+          type: integer
+          minimum: 0
+          exclusiveMaximum: 100000000000000
+          description: The export's `last`.
+          title: Through
+        description: The export's `last`.
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ExportPage'
+        '401':
+          description: '- `unauthenticated`: Send a valid API key as `Authorization: Bearer KEY`.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - unauthenticated
+              example:
+                type: about:blank
+                title: Unauthorized
+                status: 401
+                code: unauthenticated
+                detail: 'Send a valid API key as `Authorization: Bearer KEY`.'
+        '403':
+          description: '- `forbidden`: This key may not do that.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - forbidden
+              example:
+                type: about:blank
+                title: Forbidden
+                status: 403
+                code: forbidden
+                detail: This key may not do that.
+        '404':
+          description: '- `not_found`: There is no such thing, or it belongs to another party.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - not_found
+              example:
+                type: about:blank
+                title: Not Found
+                status: 404
+                code: not_found
+                detail: There is no such thing, or it belongs to another party.
+        '422':
+          description: '- `bad_request`: A field or parameter is missing, unknown or malformed.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - bad_request
+              example:
+                type: about:blank
+                title: Unprocessable Entity
+                status: 422
+                code: bad_request
+                detail: A field or parameter is missing, unknown or malformed.
+        '500':
+          description: '- `internal`: The service failed. Its log has the request id.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - internal
+              example:
+                type: about:blank
+                title: Internal Server Error
+                status: 500
+                code: internal
+                detail: The service failed. Its log has the request id.
+        '503':
+          description: '- `unavailable`: The store cannot be reached or cannot take writes. Nothing may run.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - unavailable
+              example:
+                type: about:blank
+                title: Service Unavailable
+                status: 503
+                code: unavailable
+                detail: The store cannot be reached or cannot take writes. Nothing may run.
+  /v1/audit/reveal:
+    post:
+      summary: Reveal Calls
+      description: 'For an admin: the sealed values of these calls. Each is recorded as `revealed` first.'
+      operationId: reveal_calls
+      security:
+      - ApiKey: []
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/RevealRequest'
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Revealed'
+        '400':
+          description: '- `bad_json`: The body is not one unambiguous JSON object.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - bad_json
+              example:
+                type: about:blank
+                title: Bad Request
+                status: 400
+                code: bad_json
+                detail: The body is not one unambiguous JSON object.
+        '401':
+          description: '- `unauthenticated`: Send a valid API key as `Authorization: Bearer KEY`.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - unauthenticated
+              example:
+                type: about:blank
+                title: Unauthorized
+                status: 401
+                code: unauthenticated
+                detail: 'Send a valid API key as `Authorization: Bearer KEY`.'
+        '403':
+          description: '- `forbidden`: This key may not do that.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - forbidden
+              example:
+                type: about:blank
+                title: Forbidden
+                status: 403
+                code: forbidden
+                detail: This key may not do that.
+        '404':
+          description: '- `not_found`: There is no such thing, or it belongs to another party.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - not_found
+              example:
+                type: about:blank
+                title: Not Found
+                status: 404
+                code: not_found
+                detail: There is no such thing, or it belongs to another party.
+        '408':
+          description: '- `too_slow`: The body did not arrive in time.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - too_slow
+              example:
+                type: about:blank
+                title: Request Timeout
+                status: 408
+                code: too_slow
+                detail: The body did not arrive in time.
+        '413':
+          description: '- `too_large`: The request is over a size limit.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - too_large
+              example:
+                type: about:blank
+                title: Request Entity Too Large
+                status: 413
+                code: too_large
+                detail: The request is over a size limit.
+        '422':
+          description: '- `bad_request`: A field or parameter is missing, unknown or malformed.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - bad_request
+              example:
+                type: about:blank
+                title: Unprocessable Entity
+                status: 422
+                code: bad_request
+                detail: A field or parameter is missing, unknown or malformed.
+        '500':
+          description: '- `internal`: The service failed. Its log has the request id.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - internal
+              example:
+                type: about:blank
+                title: Internal Server Error
+                status: 500
+                code: internal
+                detail: The service failed. Its log has the request id.
+        '503':
+          description: '- `unavailable`: The store cannot be reached or cannot take writes. Nothing may run.'
+          content:
+            application/problem+json:
+              schema:
+                allOf:
+                - $ref: '#/components/schemas/Problem'
+                properties:
+                  code:
+                    enum:
+                    - unavailable
+              example:
+                type: about:blank
+                title: Service Unavailable
+                status: 503
+                code: unavailable
+                detail: The store cannot be reached or cannot take writes. Nothing may run.
+      parameters:
+      - name: Idempotency-Key
+        in: header
+        description: Send a fresh one with each step, and the same one only to retry that step.
+        schema:
+          type: string
+          maxLength: 255
   /healthz:
     get:
       summary: Alive
@@ -3209,6 +4203,74 @@ components:
       type: object
       title: EgressRequest
       description: Names a running call, or else a run. With neither, it means the standing run.
+    EventPage:
+      properties:
+        events:
+          items:
+            additionalProperties: true
+            type: object
+          type: array
+          title: Events
+        cursor:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Cursor
+          description: Go on while there is one, even after a short page.
+        last_seq:
+          type: integer
+          title: Last Seq
+          description: The log's last event so far. As a cursor, it gives what comes next.
+      type: object
+      required:
+      - events
+      - last_seq
+      title: EventPage
+    ExportPage:
+      properties:
+        documents:
+          items:
+            type: string
+          type: array
+          title: Documents
+          description: Lines to write before `lines`, unless written before.
+        lines:
+          items:
+            type: string
+          type: array
+          title: Lines
+        last:
+          type: integer
+          title: Last
+      type: object
+      required:
+      - documents
+      - lines
+      - last
+      title: ExportPage
+    ExportStart:
+      properties:
+        header:
+          type: string
+          title: Header
+          description: The first line of the export.
+        first:
+          type: integer
+          title: First
+        last:
+          type: integer
+          title: Last
+        unsigned:
+          type: integer
+          title: Unsigned
+          description: Events that are left out because the store would take no checkpoint.
+      type: object
+      required:
+      - header
+      - first
+      - last
+      - unsigned
+      title: ExportStart
     Grant:
       properties:
         id:
@@ -3281,6 +4343,15 @@ components:
           - refunds.create
         reads: []
         writes: []
+    LastCheckpoint:
+      properties:
+        line:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Line
+      type: object
+      title: LastCheckpoint
     Link:
       properties:
         url:
@@ -3455,6 +4526,15 @@ components:
       - tool
       - args
       title: Proposal
+    PublicKey:
+      properties:
+        public_key:
+          type: string
+          title: Public Key
+      type: object
+      required:
+      - public_key
+      title: PublicKey
     Redemption:
       properties:
         token:
@@ -3481,6 +4561,33 @@ components:
       - tool
       - args
       title: Redemption
+    RevealRequest:
+      properties:
+        calls:
+          items:
+            type: string
+            pattern: ^[0-9a-f]{32}$
+          type: array
+          maxItems: 20
+          minItems: 1
+          title: Calls
+      additionalProperties: false
+      type: object
+      required:
+      - calls
+      title: RevealRequest
+    Revealed:
+      properties:
+        calls:
+          additionalProperties:
+            $ref: '#/components/schemas/Sealed'
+          type: object
+          title: Calls
+          description: A call whose record is no longer retained is left out.
+      type: object
+      required:
+      - calls
+      title: Revealed
     Run:
       properties:
         id:
@@ -3582,6 +4689,34 @@ components:
       additionalProperties: false
       type: object
       title: RunRequest
+    Sealed:
+      properties:
+        args:
+          anyOf:
+          - additionalProperties: true
+            type: object
+          - type: 'null'
+          title: Args
+        thought:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Thought
+        reasons:
+          additionalProperties:
+            type: string
+          type: object
+          title: Reasons
+          description: By approver.
+        result:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Result
+      type: object
+      required:
+      - reasons
+      title: Sealed
     ToolQuery:
       properties:
         tools:

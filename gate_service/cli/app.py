@@ -12,22 +12,33 @@ from typing import Any
 from fastapi import FastAPI
 from starlette.exceptions import HTTPException
 
-from gate_client.models import Problem
 from gate_service.actions.service import Service
 from gate_service.actions.startup import open_service
-from gate_service.api import calls, health, runs
+from gate_service.api import audit, calls, egress, health, runs
+from gate_service.api.observe import add_observation
 from gate_service.core.refusals import Refusal
 from gate_service.core.sealing import SealError
 from gate_service.settings import Settings
 from gate_service.store.contract import Unavailable
 from gate_service.transport.problems import handle_error
+from gate_service.web.app import add_pages
+from gate_service.workers.checkpoints import sign_checkpoints
 from gate_service.workers.expiry import expire
 from gate_service.workers.floods import count_floods, record_floods
+from gate_service.workers.keyring import reload_keyring
+from gate_service.workers.notices import deliver_notices
 from gate_service.workers.reload import reload_policy
 
 Worker = Callable[[Service], Coroutine[Any, Any, Any]]
 
-WORKERS: tuple[Worker, ...] = (expire, count_floods, reload_policy)
+WORKERS: tuple[Worker, ...] = (
+    expire,
+    count_floods,
+    reload_policy,
+    reload_keyring,
+    deliver_notices,
+    sign_checkpoints,
+)
 
 
 @asynccontextmanager
@@ -77,13 +88,9 @@ def create_app(settings: Settings, *more_workers: Worker) -> FastAPI:
             (Refusal, Unavailable, SealError, HTTPException, Exception), handle_error
         ),
     )
-    for module in (calls, runs):
+    for module in (calls, runs, egress, audit):
         module.endpoints.add_to(app)
     app.include_router(health.router)
+    add_pages(app)
+    add_observation(app)
     return app
-
-
-def openapi_document() -> dict[str, Any]:
-    document = create_app(Settings.model_construct()).openapi()
-    document["components"]["schemas"]["Problem"] = Problem.model_json_schema()
-    return document
