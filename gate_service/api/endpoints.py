@@ -20,7 +20,7 @@ from gate_service.actions.service import Service
 from gate_service.core.arguments import parse_json
 from gate_service.core.callers import Caller
 from gate_service.core.refusals import CODES, Code, Refusal
-from gate_service.transport.problems import problem_response, to_refusal
+from gate_service.transport.problems import answer_error, problem_response
 from gate_service.transport.requests import read_body, request_id, service_of, validate
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[BaseModel]])
@@ -108,7 +108,8 @@ def _serve(handler: Callable[..., Awaitable[BaseModel]]) -> ASGIApp:
             answer = await handler(context=context, **parameters)
             body = answer.__pydantic_serializer__.to_json(answer, exclude_none=True)
         except Exception as error:
-            await problem_response(await to_refusal(scope, error, caller))(scope, receive, send)
+            response = await answer_error(scope, error, caller)
+            await response(scope, receive, send)
         else:
             headers = [*_ANSWER_HEADERS, (b"content-length", b"%d" % len(body))]
             await send({"type": "http.response.start", "status": 200, "headers": headers})

@@ -1,4 +1,4 @@
-"""Gives each request an id, counts it, and logs it if it was refused or the access log is on."""
+"""Gives each request an id and an answer, counts it, and logs it if it was refused."""
 
 import asyncio
 import logging
@@ -10,12 +10,14 @@ from time import perf_counter
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
+from fastapi.middleware.asyncexitstack import AsyncExitStackMiddleware
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gate_service.api.metrics import Metrics
 from gate_service.settings import GateSettings
+from gate_service.transport.problems import answer_error
 from gate_service.transport.requests import request_id, service_of
 
 CLIENT_LEFT = 499
@@ -53,6 +55,11 @@ class Observed:
 
         try:
             await self._app(scope, receive, send_with_id)
+        except Exception as error:
+            response = await answer_error(scope, error)
+            if status != CLIENT_LEFT:  # an answer has begun, so all that is left is to break it off
+                raise
+            await response(scope, receive, send_with_id)
         finally:
             seconds, code = perf_counter() - started, scope.get("gate.code", "")
             # The route's pattern, never the path: a client chooses that, and it may hold a user's words.
@@ -83,7 +90,7 @@ def trace_of(headers: list[tuple[bytes, bytes]]) -> dict[str, str]:
 
 
 def add_observation(app: FastAPI) -> None:
-    """Call it last: it goes around all other middleware, so that a 500 has its id too."""
+    """This takes the place of FastAPI's error middleware, four layers that every request would pay for."""
     settings = ObserveSettings()
     metrics, inner_lifespan = Metrics(settings.worker_tallies), app.router.lifespan_context
 
@@ -103,4 +110,4 @@ def add_observation(app: FastAPI) -> None:
                 await asyncio.wait([saving])
 
     app.router.lifespan_context = lifespan
-    app.middleware_stack = Observed(app.build_middleware_stack(), metrics, settings.access_log)
+    app.middleware_stack = Observed(AsyncExitStackMiddleware(app.router), metrics, settings.access_log)

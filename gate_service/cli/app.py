@@ -10,17 +10,13 @@ from types import FrameType
 from typing import Any
 
 from fastapi import FastAPI
-from starlette.exceptions import HTTPException
 
 from gate_service.actions.service import Service
 from gate_service.actions.startup import open_service
 from gate_service.api import audit, calls, egress, health, runs
 from gate_service.api.observe import add_observation
-from gate_service.core.refusals import Refusal
-from gate_service.core.sealing import SealError
 from gate_service.settings import Settings
 from gate_service.store.contract import Unavailable
-from gate_service.transport.problems import handle_error
 from gate_service.web.app import add_pages
 from gate_service.workers.checkpoints import sign_checkpoints
 from gate_service.workers.expiry import expire
@@ -84,9 +80,6 @@ def create_app(settings: Settings, *more_workers: Worker) -> FastAPI:
         redirect_slashes=False,
         # FastAPI's telemetry exports exception messages, which could quote an argument.
         telemetry={"tracing": False, "metrics": False, "logs": False},
-        exception_handlers=dict.fromkeys(
-            (Refusal, Unavailable, SealError, HTTPException, Exception), handle_error
-        ),
     )
     for module in (calls, runs, egress, audit):
         module.endpoints.add_to(app)

@@ -17,11 +17,10 @@ from gate_service.actions.transactions import transact
 from gate_service.cli.app import create_app
 from gate_service.cli.approver import show_call
 from gate_service.cli.operator import on_store, operator, plain_errors
-from gate_service.cli.serve import configure, listen, port_option
+from gate_service.cli.serve import check_settings, configure, listen, port_option
 from gate_service.core.callers import Caller
 from gate_service.core.calls import CallRecord
 from gate_service.settings import Settings
-from gate_service.web.settings import SignInSettings
 from gate_service.workers.loop import every
 
 
@@ -35,7 +34,7 @@ def dev(port: int) -> None:
     listener = listen("127.0.0.1", port)
     with plain_errors():
         settings = Settings()
-        SignInSettings()
+        check_settings()
         initialise(settings)
     key = on_store(
         lambda service: transact(

@@ -1,6 +1,7 @@
 """`gate init` and `gate serve`"""
 
 import asyncio
+import gc
 import logging
 import os
 import socket
@@ -107,7 +108,11 @@ def listen(host: str, port: int) -> socket.socket:
 
 def app_from_environment() -> FastAPI:
     start_logging()
-    return create_app(Settings())
+    app = create_app(Settings())
+    # Requests make few cycles, and the collector's default pace would walk the waiting ones again and again.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
+    return app
 
 
 def configure(make_app: Callable[[], FastAPI], **options: Any) -> uvicorn.Config:

@@ -116,6 +116,9 @@ class BoundedConnection(HttpToolsProtocol):
             # Whoever reads a body gives up first, with a proper answer. This is for one that nobody reads.
             if now - self._sending_since > requests.BODY_SECONDS + HEAD_SECONDS:
                 self.transport.close()
+            elif now - self._sending_since > requests.BODY_SECONDS:
+                self.cycle.scope[requests.OUT_OF_TIME] = True  # type: ignore[literal-required]
+                self.cycle.message_event.set()
         elif now - self._sending_since > HEAD_SECONDS:
             if self._framing:
                 detail = f"The headers did not arrive within {HEAD_SECONDS} seconds."

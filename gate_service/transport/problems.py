@@ -4,7 +4,6 @@ import logging
 from http import HTTPStatus
 
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Scope
 
@@ -71,8 +70,8 @@ def problem_response(refusal: Refusal) -> Response:
     )
 
 
-async def handle_error(request: Request, error: Exception) -> Response:
-    response = problem_response(await to_refusal(request.scope, error))
+async def answer_error(scope: Scope, error: Exception, caller: Caller | None = None) -> Response:
+    response = problem_response(await to_refusal(scope, error, caller))
     if isinstance(error, HTTPException):
         response.headers.update(error.headers or {})
     return response

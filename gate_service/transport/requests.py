@@ -1,6 +1,5 @@
 """Reading a request within limits, without ever echoing it."""
 
-import asyncio
 import itertools
 import secrets
 from typing import Any, TypeVar
@@ -19,6 +18,7 @@ Model = TypeVar("Model", bound=BaseModel)
 # A client that escapes every character that is not ASCII sends three bytes for one.
 MAX_BODY = 3 * arguments.MAX_BYTES + (128 << 10)
 BODY_SECONDS = 20
+OUT_OF_TIME = "gate.out_of_time"  # the connection sets this, which spares each request a timer
 
 _process = secrets.token_hex(6)
 _request_numbers = itertools.count(1)
@@ -38,26 +38,24 @@ async def read_body(scope: Scope, receive: Receive, limit: int = MAX_BODY) -> by
     for name, value in scope["headers"]:
         if name == b"content-length" and int(value) > limit:
             raise _too_large(limit)
-    body, share = bytearray(), None
+    body, share, more = bytearray(), None, True
     try:
-        async with asyncio.timeout(BODY_SECONDS):
-            while True:
-                message = await receive()
-                if message["type"] != "http.request":
-                    raise Refusal("bad_json", "The connection closed before the body was complete.")
-                body += message.get("body", b"")
-                if len(body) > limit:
-                    raise _too_large(limit)
-                if len(body) > SMALL_BODY:
-                    share = share or Share(service_of(scope))
-                    share.grow_to(len(body))
-                if not message.get("more_body"):
-                    break
+        while more:
+            message = await receive()
+            if message["type"] != "http.request":
+                raise Refusal("bad_json", "The connection closed before the body was complete.")
+            if OUT_OF_TIME in scope:
+                raise Refusal("too_slow", f"The body did not arrive within {BODY_SECONDS} seconds.")
+            body += message.get("body", b"")
+            if len(body) > limit:
+                raise _too_large(limit)
+            if len(body) > SMALL_BODY:
+                share = share or Share(service_of(scope))
+                share.grow_to(len(body))
+            more = message.get("more_body", False)
         if share:
             await share.take_turn()
         return bytes(body)
-    except TimeoutError:
-        raise Refusal("too_slow", f"The body did not arrive within {BODY_SECONDS} seconds.") from None
     finally:
         body.clear()  # a refusal's traceback keeps this frame until the next collection
 
