@@ -31,6 +31,10 @@ tools:
 numbers = itertools.count()
 
 
+def order():
+    return {"order_id": f"A-{os.getpid()}-{next(numbers)}", "amount": 40, "note": "The parcel came damaged."}
+
+
 class Connection(asyncio.Protocol):
     """One keep-alive connection. Any status but 200 is an error."""
 
@@ -134,12 +138,7 @@ class Client:
 
     async def cycle(self, connection, **more_args):
         """Returns the seconds that the redeem took."""
-        args = {
-            "order_id": f"A-{next(numbers)}",
-            "amount": 40,
-            "note": "The parcel came damaged.",
-            **more_args,
-        }
+        args = order() | more_args
         call = await self.propose(connection, args)
         await self.decide(connection, call)
         body = {"token": call["token"], "tool": "refund", "args": args}

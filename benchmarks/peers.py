@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 from fastapi import FastAPI
 
-from benchmarks.load import numbers, scratch, timed
+from benchmarks.load import order, scratch, timed
 from tests.harness import client, eventually, free_port, ok
 
 VAULT = os.environ.get("VAULT") or shutil.which("vault")
@@ -74,7 +74,7 @@ def vault():
             token = f"X-Vault-Token: {secrets['root_token']}\r\n"
 
             async def pair(connection):
-                args = {"order_id": f"A-{next(numbers)}", "amount": 40, "note": "The parcel came damaged."}
+                args = order()
                 wrapped = await connection.send(
                     "/v1/sys/wrapping/wrap", args, f"{token}X-Vault-Wrap-TTL: 300\r\n"
                 )
@@ -109,10 +109,10 @@ def agentbarrier_rate(seconds):
         protected = barrier.protect(refund, tool_name="refund", idempotency_key="order_id")
         done, start = 0, time.perf_counter()
         while time.perf_counter() < start + seconds:
-            args = (f"A-{next(numbers)}", 40, "The parcel came damaged.")
+            args = order()
             try:
-                protected(*args)
+                protected(**args)
             except ApprovalRequired as held:
                 store.decide(held.action.action_id, Decision.APPROVE, decided_by="owner")
-                done += protected(*args) == "refunded"
+                done += protected(**args) == "refunded"
         return done / (time.perf_counter() - start)

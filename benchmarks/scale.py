@@ -8,8 +8,16 @@ import time
 
 import uvloop
 
-from benchmarks.load import Connection, gate, numbers, rate, resident_bytes, timed
+from benchmarks.load import Connection, gate, numbers, order, rate, resident_bytes, timed
+from gate_client.models import DecisionRequest, Outcome, Proposal, Redemption
+from gate_service.actions.decide import decide
+from gate_service.actions.propose import propose
+from gate_service.actions.redeem import redeem, report
+from gate_service.actions.startup import open_service
+from gate_service.actions.transactions import transact
 from gate_service.cli.tables import print_table
+from gate_service.core.arguments import Arguments
+from gate_service.core.callers import Caller
 
 
 async def _waiter(site, control):
@@ -85,19 +93,32 @@ def arguments():
     print_table(["store", "a cycle, ms", *(f"{size // 1000} KB" for size in sizes)], rows)
 
 
-async def _fill(site, calls):
-    async def client():
-        connection = await Connection.open(site.ports[0])
-        for _ in range(calls // 256):
-            await site.client.cycle(connection)
+async def fill(site, calls):
+    """Whole cycles through the service's own actions, without HTTP, which would only make it take longer."""
+    agent = Caller("agent", "bot", "key", "0" * 16, None, "0" * 12, ("support",))
+    approver = Caller("approver", "owner", "key", "0" * 16, None, "0" * 12)
+    yes, outcome = DecisionRequest(decision="approve"), Outcome(status="succeeded", result="refunded")
 
-    await asyncio.gather(*(client() for _ in range(256)))
+    async def client(service, remaining):
+        for _ in remaining:
+            values = order()
+            args = Arguments(values, service.hasher)
+            call = await transact(service, agent, propose, Proposal(tool="refund", args=values), args)
+            await transact(service, approver, decide, call.id, yes)
+            await transact(
+                service, agent, redeem, Redemption(token=call.token, tool="refund", args=values), args
+            )
+            await transact(service, agent, report, call.id, outcome)
+
+    async with open_service(site.settings) as service:
+        remaining = iter(range(calls))
+        await asyncio.gather(*(client(service, remaining) for _ in range(512)))
 
 
 def full_store(store, calls):
     """The full store and a fresh one are measured in turn, so that the machine's mood affects both."""
     with gate(store) as full:
-        uvloop.run(_fill(full, calls))
+        uvloop.run(fill(full, calls))
         if full.redis:
             stored = full.redis.client.info("memory")["used_memory"]
         else:

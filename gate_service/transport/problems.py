@@ -49,6 +49,7 @@ async def to_refusal(scope: Scope, error: Exception, caller: Caller | None = Non
     if refusal.code == "unavailable" and not refusal.recorded:
         service.floods.tally(caller, refusal)  # it reaches the log when the store is back
     scope["gate.code"] = refusal.code
+    error.__traceback__ = None  # its frames hold the arguments, often in a cycle
     return refusal
 
 
