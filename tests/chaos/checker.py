@@ -1,0 +1,191 @@
+"""Holds the clients' ledger against the audit log. It shares no rule with the service."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from tests.chaos.ledger import Entry
+from tests.chaos.rules import LENIENT, RUN_LIMIT, SECRET, STRICT
+
+LIVE = {"pending", "approved", "running"}
+
+
+class Event(msgspec.Struct, gc=False):
+    seq: int = 0
+    time: int = 0
+    kind: str = ""
+    call: str | None = None
+    run: str | None = None
+    tool: str | None = None
+    state: str | None = None
+    policy: str | None = None
+    args_hash: str | None = None
+    clear: dict[str, Any] | None = None
+    spend: dict[str, Decimal] | None = None
+    decision: str | None = None
+    decided_by: str | None = None
+    approved_by: tuple[str, ...] = ()
+    code: str | None = None
+    cause: str | None = None
+
+
+@dataclass
+class Evidence:
+    ledger: list[Entry]
+    log: list[Event]
+    lost: list[list[Event]]  # for each failover, the events that only the old primary had
+    began: float
+    ended: float
+    output: dict[str, str]  # what each replica wrote
+    log_has_secret: bool
+
+    @cached_property
+    def events(self):
+        """All that any primary ever committed."""
+        return self.log + [event for tail in self.lost for event in tail]
+
+    @cached_property
+    def lives(self):
+        """Each `redeemed` event, with the steps of its call that led to it on its own primary."""
+        by_call, found = _by_call(self.log), []
+        histories = list(by_call.values())
+        for tail in filter(None, self.lost):
+            for call, steps in _by_call(tail).items():
+                histories.append([step for step in by_call.get(call, ()) if step.seq < tail[0].seq] + steps)
+        for steps in histories:
+            found += [(step, steps[:place]) for place, step in enumerate(steps) if step.kind == "redeemed"]
+        return list({id(redeemed): (redeemed, before) for redeemed, before in found}.values())
+
+    def entries(self, kind):
+        return [entry for entry in self.ledger if entry.kind == kind]
+
+
+def _by_call(events):
+    steps = defaultdict(list)
+    for event in events:
+        if event.call and event.kind != "refused":
+            steps[event.call].append(event)
+    return steps
+
+
+def _latest(steps, kind, by=None):
+    return next((step for step in reversed(steps) if (step.kind, step.decided_by) == (kind, by)), None)
+
+
+def nothing_ran_without_a_yes(evidence):
+    rules = {each.version: each for each in (LENIENT, STRICT)}
+    redeemed, said = defaultdict(list), defaultdict(set)
+    for event, before in evidence.lives:
+        redeemed[event.call].append(event)
+        if not before or before[-1].state != "approved":
+            yield f"{event.call} was redeemed while not approved"
+        for name in event.approved_by:
+            if (vote := _latest(before, "decided", name)) is None or vote.decision != "approve":
+                yield f"{event.call} was redeemed in the name of {name}, who did not approve it"
+    for entry in evidence.ledger:
+        if entry.kind == "yes":
+            said[entry.call].add(entry.by)
+        elif entry.kind == "ran" and not any(
+            len(said[entry.call] & set(event.approved_by))
+            >= rules[event.policy].people_needed(entry.what, entry.args["amount"])
+            for event in redeemed[entry.call]
+        ):
+            yield f"{entry.call} ran without the approvals that the policy asked for"
+
+
+def no_yes_ran_twice(evidence):
+    """A yes is a person's decision or, where a rule allowed the call, its proposal."""
+    spent, grants = set(), Counter()
+    for event, before in evidence.lives:
+        grants[event.call] += 1
+        votes = [_latest(before, "decided", name) for name in event.approved_by]
+        for yes in filter(None, votes or [_latest(before, "proposed")]):
+            if id(yes) in spent:
+                yield f"{event.call} was redeemed twice on the yes of event {yes.seq}"
+            spent.add(id(yes))
+    for call, runs in Counter(entry.call for entry in evidence.entries("ran")).items():
+        if runs > max(1, grants[call]):
+            yield f"{call} ran {runs} times, and was redeemed {grants[call]}"
+
+
+def nothing_ran_with_other_arguments(evidence):
+    proposals = {event.call: event for event in evidence.events if event.kind == "proposed"}
+    shown = {entry.call: entry.args for entry in evidence.entries("yes")}
+    for ran in evidence.entries("ran"):
+        proposal = proposals.get(ran.call)
+        if proposal and (ran.what, ran.args) != (proposal.tool, proposal.clear | {"card": SECRET}):
+            yield f"{ran.call} ran with other arguments than were proposed"
+        if shown.get(ran.call, ran.args) != ran.args:
+            yield f"{ran.call} ran with other arguments than were shown"
+
+
+def no_acknowledged_event_is_lost(evidence):
+    """Short of a failover: an event counts as kept if the old primary had it."""
+    if [event.seq for event in evidence.log] != list(range(1, len(evidence.log) + 1)):
+        yield "the log's events are not numbered from 1 without gaps"
+    kept = {(event.call, event.kind, event.decided_by or "") for event in evidence.events}
+    for entry in evidence.ledger:
+        step = {"told": entry.what, "ran": "redeemed", "ended": "proposed"}.get(entry.kind)
+        if step and entry.call and (entry.call, step, entry.by) not in kept:
+            yield f"{entry.call} was {step}, and the log does not say so"
+
+
+def no_budget_is_overshot(evidence):
+    """Short of a failover: a run may go over by what the old primary alone had charged it."""
+
+    def charged(events):
+        sums = Counter()
+        for event in events:
+            if event.kind == "redeemed":
+                sums[event.run] += (event.spend or {}).get("refunded", 0)
+        return sums
+
+    in_log, in_all, paid = charged(evidence.log), charged(evidence.events), Counter()
+    for entry in evidence.entries("ran"):
+        paid[entry.run] += entry.args["amount"] if entry.what == "refund" else 0
+    for run in in_all.keys() | paid.keys():
+        if in_log[run] > RUN_LIMIT or paid[run] > in_all[run]:
+            yield f"{run} paid {paid[run]} and was charged {in_log[run]}, against a limit of {RUN_LIMIT}"
+
+
+def every_call_came_to_an_end(evidence):
+    for call, steps in _by_call(evidence.log).items():
+        if steps[-1].state in LIVE:
+            yield f"{call} is still {steps[-1].state}"
+
+
+def time_is_the_stores(evidence):
+    for event in evidence.events:
+        if not evidence.began - 2 <= event.time / 1000 <= evidence.ended + 2:
+            yield f"event {event.seq} is dated outside the run"
+
+
+def the_record_is_no_leak(evidence):
+    if evidence.log_has_secret:
+        yield "the audit log holds a value that the policy does not name"
+    yield from (f"{name} holds an argument" for name, text in evidence.output.items() if SECRET in text)
+
+
+def nothing_failed_unexpectedly(evidence):
+    yield from (entry.what for entry in evidence.entries("surprise"))
+    for event in evidence.events:
+        if event.code == "internal" or event.cause == "integrity":
+            yield f"event {event.seq} is a refusal with {event.code}, {event.cause}"
+    for name, text in evidence.output.items():
+        yield from (f"{name}: {line}" for line in text.splitlines() if '"exceptions"' in line)
+
+
+CHECKS = (
+    *(nothing_ran_without_a_yes, no_yes_ran_twice, nothing_ran_with_other_arguments),
+    *(no_acknowledged_event_is_lost, no_budget_is_overshot, every_call_came_to_an_end),
+    *(time_is_the_stores, the_record_is_no_leak, nothing_failed_unexpectedly),
+)
+
+
+def check(evidence):
+    """The breaches, under the name of each check that found some."""
+    return {each.__name__: breaches for each in CHECKS if (breaches := list(each(evidence)))}

@@ -1,0 +1,120 @@
+"""Three replicas behind a load balancer, their store, and the clients that keep them busy."""
+
+import asyncio
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import httpx
+
+from gate_client import Gate
+from gate_service.actions.keys import create_key
+from gate_service.actions.startup import initialise, open_service
+from gate_service.actions.transactions import transact
+from gate_service.core.callers import SERVICE
+from gate_service.settings import Settings
+from tests.chaos.ledger import Ledger
+from tests.chaos.load import RETRY_FOR
+from tests.chaos.network import Hop
+from tests.chaos.rules import LENIENT
+from tests.chaos.sentinel import Pair
+from tests.harness import GATE, Replica, clean_environment, client, eventually
+
+HERE = Path(__file__).parent
+PARTIES = {
+    "bot": ("agent", ("support",)),
+    "prober": ("agent", ("support",)),
+    "worker": ("executor", (), ("refund",)),
+    "admin": ("admin",),
+    **dict.fromkeys(("owner", "deputy", "keeper"), ("approver",)),
+}
+
+
+class Cluster(ExitStack):
+    def __init__(self, folder, store, without=None):
+        super().__init__()
+        self.folder, self.store, self._without = folder, store, without
+        self.policy_file, self.skew_file = folder / "home" / "gate.yaml", folder / "skew"
+        self.archive = folder / "archive"
+        self.rules = LENIENT
+        self.lost = []  # for each failover, the events that only the old primary had
+
+    def __enter__(self):
+        with ExitStack() as started:
+            self.policy_file.parent.mkdir(parents=True)
+            self.archive.mkdir()
+            self.policy_file.write_text(self.rules.text)
+            self.ledger = Ledger(self.folder / "ledger.jsonl")
+            started.callback(self.ledger.close)
+            settings = {"home": self.policy_file.parent, "report_within": "5s", "retention": "30s"}
+            if self.store == "redis":
+                self.pair = started.enter_context(Pair(self.folder))
+                settings["redis_url"] = self.pair.url
+            self.env = clean_environment() | {f"GATE_{key.upper()}": str(v) for key, v in settings.items()}
+            with ThreadPoolExecutor(3) as pool:  # this thread may have an event loop already
+                self.keys = pool.submit(asyncio.run, _create_keys(settings)).result()
+                self.replicas = [self._replica(number) for number in range(3)]
+                list(pool.map(lambda replica: _start(replica, started), self.replicas))
+            self.balancer = started.enter_context(Hop(*(replica.port for replica in self.replicas)))
+            self._http = started.enter_context(client(""))
+            self.push(started.pop_all())
+        return self
+
+    def _replica(self, number):
+        injected = {"PYTHONPATH": str(HERE / "inject"), "CHAOS_SKEW": str(self.skew_file)}
+        injected["CHAOS_WITHOUT"] = self._without or ""
+        return Replica(self.env | injected, self.folder / f"replica-{number}.log")
+
+    def gate(self, name, replica=None):
+        return Gate((replica or self.balancer).url, self.keys[name], retry_for=RETRY_FOR)
+
+    def command(self, *arguments, stdout=subprocess.PIPE):
+        done = subprocess.run(
+            [*GATE, *map(str, arguments)], env=self.env, stdout=stdout, stderr=subprocess.PIPE, timeout=600
+        )
+        said = (done.stdout or b"").decode()
+        assert done.returncode == 0, f"gate {arguments[0]} {arguments[1]}: {said}{done.stderr.decode()}"
+        return said.strip()
+
+    def is_ready(self, replica):
+        assert replica.process.poll() is None, f"A replica has died. See {replica.log}"
+        with suppress(httpx.TransportError):
+            return self._http.get(f"{replica.url}/readyz").is_success
+
+    def await_ready(self):
+        for replica in self.replicas:
+            eventually(lambda replica=replica: self.is_ready(replica), timeout=60, interval=0.05)
+
+    @contextmanager
+    def load(self, seed, agents):
+        orders = {"url": self.balancer.url, "keys": self.keys, "seed": seed, "agents": agents}
+        orders["ledger"] = str(self.ledger.path)
+        with ExitStack() as stack:
+            processes = []
+            for role in ("agents", "approvers"):
+                command = [sys.executable, "-m", "tests.chaos.load", role]
+                process = subprocess.Popen(command, stdin=subprocess.PIPE, cwd=HERE.parents[1], env=self.env)
+                stack.enter_context(process)
+                stack.callback(process.kill)
+                process.stdin.write(json.dumps(orders).encode() + b"\n")
+                process.stdin.flush()
+                processes.append(process)
+            yield
+            for process in processes:
+                process.stdin.close()
+                assert process.wait() == 0, "The clients have crashed."
+
+
+def _start(replica, stack):
+    stack.callback(lambda: hasattr(replica, "process") and replica.kill())
+    replica.start()
+
+
+async def _create_keys(values):
+    settings = Settings(**(Settings.model_construct().__dict__ | values))
+    initialise(settings)
+    async with open_service(settings) as service:
+        return {name: await transact(service, SERVICE, create_key, name, *of) for name, of in PARTIES.items()}

@@ -1,0 +1,172 @@
+"""Each fault does its harm under load, and undoes it. None restarts a replica that it did not stop."""
+
+import itertools
+import signal
+import time
+from contextlib import contextmanager, suppress
+
+from gate_client import GateError
+from tests.chaos.ledger import run_tool
+from tests.chaos.rules import LENIENT, SECRET, STRICT
+from tests.harness import eventually
+
+_probes = itertools.count(-1, -1)
+
+
+class Probe:
+    """One approved call of the harness's own, so that the worst order of events is not left to chance."""
+
+    def __init__(self, cluster, replica=None):
+        self.gate, self.ledger = cluster.gate("prober", replica), cluster.ledger
+        self.args = {"number": next(_probes), "amount": 1, "card": SECRET}
+        call = self.gate.propose("probe", self.args)
+        self.ledger.write("yes", call.id, by="keeper", args=self.args)
+        cluster.gate("keeper").approve(call)
+        self.ledger.write("told", call.id, what="decided", by="keeper")
+        self.call = self.gate.wait(call, 0)
+
+    def redeem(self):
+        run_tool(self.gate, self.ledger, self.gate.redeem(self.call.token, "probe", self.args), self.args)
+
+    def redeem_again(self):
+        with suppress(GateError):
+            self.redeem()
+        with suppress(GateError):
+            self.gate.cancel(self.call)
+
+
+@contextmanager
+def spent_before(cluster):
+    probe = Probe(cluster)
+    probe.redeem()
+    yield
+    probe.redeem_again()
+
+
+def kill_replica(cluster, dice):
+    victims = dice.sample(cluster.replicas, dice.choice([1, 1, 2]))
+    with spent_before(cluster):
+        for victim in victims:
+            victim.kill()
+        for victim in victims:
+            victim.start()
+    cluster.balancer.cut()  # or kept-alive connections would leave the newcomer idle
+
+
+def stop_replica(cluster, dice):
+    victim = dice.choice(cluster.replicas)
+    victim.process.terminate()
+    victim.process.wait(30)
+    victim.start()
+    cluster.balancer.cut()
+
+
+def kill_redis(cluster, dice):
+    cluster.pair.catch_up()
+    with spent_before(cluster):
+        cluster.pair.primary.kill()
+        time.sleep(dice.uniform(0, 0.3))
+        cluster.pair.primary.start()
+    cluster.pair.catch_up()  # the standby's return changes the epoch once more
+
+
+def _fail_over(cluster, dice, crash):
+    probe, pair = Probe(cluster), cluster.pair
+    pair.fall_behind()
+    probe.redeem()  # the standby still holds it as approved
+    time.sleep(dice.uniform(0, 0.3))
+    pair.fail_over(crash)
+    epoch = probe.call.epoch
+    for replica in cluster.replicas:
+        gate = cluster.gate("prober", replica)
+        eventually(lambda gate=gate: gate.get(probe.call).epoch != epoch, interval=0.05)
+    probe.redeem_again()
+    # Nothing more may reach the old primary once its events have been copied.
+    eventually(lambda: all(link.silent or b"PING" in link.opening for link in list(pair.standby.hop.links)))
+    cluster.lost.append(pair.rejoin())
+
+
+def crash_and_fail_over(cluster, dice):
+    _fail_over(cluster, dice, crash=True)
+
+
+def cut_off_and_fail_over(cluster, dice):
+    _fail_over(cluster, dice, crash=False)
+
+
+def _lose_replies(hop, count, marker):
+    wanted = hop.lost + count // 2  # a connection may close before its reply comes
+    hop.lose_replies(count, marker)
+    eventually(lambda: hop.lost >= wanted)
+
+
+def drop_store_replies(cluster, dice):
+    _lose_replies(cluster.pair.primary.hop, dice.randint(20, 60), b"EVALSHA")
+
+
+def drop_service_replies(cluster, dice):
+    _lose_replies(cluster.balancer, dice.randint(50, 150), b"POST /v1/")
+
+
+def fill_store(cluster, dice):
+    """The limit is set just over what Redis holds, and the load does the rest."""
+    node = cluster.pair.primary
+
+    def refusals():
+        return node.info().get("errorstat_OOM", {}).get("count", 0)
+
+    def squeezed():
+        info = node.info()
+        limit = min(info["used_memory"] - info["mem_not_counted_for_evict"], info["maxmemory"] or 1 << 60)
+        node.client.config_set("maxmemory", max(1, limit - 50_000))
+        return refusals() >= wanted
+
+    wanted = refusals() + dice.randint(10, 30)
+    eventually(squeezed, interval=0.1)
+    node.client.config_set("maxmemory", 0)
+
+
+def skew_clock(cluster, dice):
+    """The replica keeps the wrong time until it is restarted or skewed again."""
+    cluster.skew_file.write_text(str(dice.choice([-1, 1]) * dice.choice([600, 3_600, 400 * 86_400])))
+    dice.choice(cluster.replicas).process.send_signal(signal.SIGUSR1)
+    eventually(lambda: not cluster.skew_file.exists())
+
+
+def rotate_keys(cluster, dice):
+    if cluster.store == "redis":
+        cluster.pair.catch_up()
+    probe = Probe(cluster)
+    cluster.command("secrets", "rotate")
+    probe.redeem()
+    cluster.command("secrets", "retire", "--force")
+
+
+def reload_policy(cluster, dice):
+    cluster.policy_file.write_text("tools: [")
+    time.sleep(dice.uniform(0, 0.6))
+    cluster.rules = STRICT if cluster.rules == LENIENT else LENIENT
+    cluster.policy_file.write_text(cluster.rules.text)
+    version = cluster.rules.version
+    for replica in cluster.replicas:
+        eventually(lambda log=replica.log: _last_policy(log).startswith(version), interval=0.05)
+
+
+def _last_policy(log):
+    return log.read_text().rpartition('"Policy ')[2]
+
+
+def archive_log(cluster, dice):
+    cluster.command("audit", "archive", cluster.archive)
+
+
+ON_ANY_STORE = [kill_replica, stop_replica, drop_service_replies, rotate_keys, reload_policy, archive_log]
+FAULTS = {
+    # SQLite's clock is the machine's, so there a replica has none of its own to skew.
+    "sqlite": [*ON_ANY_STORE, kill_replica, kill_replica],
+    "redis": [
+        *ON_ANY_STORE,
+        *(kill_redis, crash_and_fail_over, cut_off_and_fail_over),
+        *(drop_store_replies, fill_store, skew_clock),
+    ],
+}

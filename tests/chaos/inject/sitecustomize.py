@@ -1,0 +1,37 @@
+"""Python imports this in each replica of the harness, which has this folder on its PYTHONPATH.
+
+SIGUSR1 sets the process's wall clock off by the seconds in the file CHAOS_SKEW. CHAOS_WITHOUT takes a
+safeguard out of the service, to show that the checker notices.
+"""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import time_machine
+from msgspec.structs import replace
+
+journeys = []
+
+
+def skew(number, frame):
+    while journeys:
+        journeys.pop().stop()
+    order = Path(os.environ["CHAOS_SKEW"])
+    journeys.append(time_machine.travel(time.time() + float(order.read_text())))
+    journeys[0].start()
+    order.unlink()
+
+
+signal.signal(signal.SIGUSR1, skew)
+
+match os.environ.get("CHAOS_WITHOUT"):
+    case "single-use":
+        from gate_service.actions import redeem
+
+        redeem.is_retried_redeem = lambda txn, call: call.redeemer is not None
+    case "epoch":
+        from gate_service.core import calls
+
+        calls.enter_epoch = lambda call, epoch, now: replace(call, epoch=epoch)

@@ -1,0 +1,46 @@
+"""The two policies that the harness swaps, and what each asks for, said again without Gate's help."""
+
+from typing import NamedTuple
+
+from gate_service.core.policy import parse_policy
+
+RUN_LIMIT = 1_200
+SECRET = "4000-1234-5678-9010"  # in every call's arguments, and to be found in no log
+
+
+class Rules(NamedTuple):
+    free_up_to: int
+    two_above: int
+
+    def people_needed(self, tool, amount):
+        if tool == "search" or (tool == "refund" and amount <= self.free_up_to):
+            return 0
+        return 2 if tool == "refund" and amount > self.two_above else 1
+
+    @property
+    def text(self):
+        return f"""
+approvers: {{owner: {{groups: [finance]}}, deputy: {{groups: [finance]}}, keeper: {{}}}}
+roles: {{support: {{budget: {{limits: {{refunded: {RUN_LIMIT}}}}}}}}}
+tools:
+  search: {{risk: read, roles: [support], log: [number, amount]}}
+  probe: {{risk: write, roles: [support], log: [number, amount], approval: {{by: [keeper]}}}}
+  refund:
+    risk: write
+    roles: [support]
+    log: [number, amount]
+    spend: {{refunded: amount}}
+    approval: {{by: [finance], within: 8s, redeem_within: 5s}}
+    rules:
+      - {{when: "args.amount <= {self.free_up_to}", then: allow}}
+      - when: "args.amount > {self.two_above}"
+        then: ask
+        approval: {{by: [finance], quorum: 2, within: 8s, redeem_within: 5s}}
+"""
+
+    @property
+    def version(self):
+        return parse_policy(self.text.encode(), {}).version
+
+
+LENIENT, STRICT = Rules(free_up_to=10, two_above=90), Rules(free_up_to=7, two_above=75)

@@ -1,0 +1,115 @@
+"""Short seeded runs, and proof that each of the checker's checks can fail."""
+
+import copy
+
+import pytest
+from msgspec.structs import replace
+
+from tests.chaos import faults
+from tests.chaos.checker import Evidence, check
+from tests.chaos.ledger import Entry
+from tests.chaos.rules import RUN_LIMIT, SECRET
+from tests.chaos.run import run
+
+pytestmark = pytest.mark.timeout(600)
+
+
+@pytest.fixture(scope="module")
+def on_redis(tmp_path_factory):
+    count = len(faults.FAULTS["redis"])
+    return run(tmp_path_factory.mktemp("chaos"), "redis", seed=1, calls=1000, faults=count, agents=8)
+
+
+def test_the_laws_hold_through_every_fault_on_redis(on_redis):
+    assert check(on_redis.evidence) == {}
+    assert on_redis.recoveries.keys() == {fault.__name__ for fault in faults.FAULTS["redis"]}
+    assert [any(event.kind == "redeemed" for event in tail) for tail in on_redis.evidence.lost] == [True] * 2
+
+
+def test_the_laws_hold_through_kills_on_sqlite(tmp_path):
+    kinds = [faults.kill_replica, faults.drop_service_replies]
+    result = run(tmp_path, "sqlite", seed=1, calls=500, faults=3, agents=8, kinds=kinds)
+    assert check(result.evidence) == {}
+
+
+@pytest.mark.parametrize(
+    ("without", "store", "fault"),
+    [("single-use", "sqlite", faults.kill_replica), ("epoch", "redis", faults.crash_and_fail_over)],
+    ids=["single use", "the epoch check"],
+)
+def test_a_yes_runs_twice_without(tmp_path, without, store, fault):
+    result = run(tmp_path, store, seed=1, calls=50, faults=1, agents=2, kinds=[fault], without=without)
+    assert "no_yes_ran_twice" in check(result.evidence)
+
+
+def first(items, **wanted):
+    return next(item for item in items if all(getattr(item, name) == wanted[name] for name in wanted))
+
+
+def run_with_no_call(evidence):
+    evidence.ledger.append(replace(first(evidence.ledger, kind="ran"), call="unheard of"))
+
+
+def approve_for_the_approver(evidence):
+    evidence.ledger = [entry for entry in evidence.ledger if entry.kind != "yes"]
+
+
+def run_again(evidence):
+    evidence.ledger.append(first(evidence.ledger, kind="ran"))
+
+
+def change_an_argument(evidence):
+    first(evidence.ledger, kind="ran", what="search").args["amount"] += 1
+
+
+def lose_a_report(evidence):
+    told = first(reversed(evidence.ledger), kind="told", what="reported")
+    first(evidence.log, kind="reported", call=told.call).kind = "refused"
+
+
+def forget_the_failovers(evidence):
+    evidence.lost = []
+
+
+def overspend(evidence):
+    first(evidence.log, kind="redeemed", tool="refund").spend["refunded"] = RUN_LIMIT + 1
+
+
+def leave_a_call_running(evidence):
+    evidence.log.append(replace(first(evidence.log, kind="proposed"), call="forgotten", state="running"))
+
+
+def use_a_skewed_clock(evidence):
+    evidence.log[-1].time += 600_000
+
+
+def log_an_argument(evidence):
+    evidence.output["replica-0.log"] += SECRET
+
+
+def crash_a_client(evidence):
+    evidence.ledger.append(Entry("surprise", what="KeyError"))
+
+
+@pytest.mark.parametrize(
+    ("doctor", "broken"),
+    [
+        (run_with_no_call, "nothing_ran_without_a_yes"),
+        (approve_for_the_approver, "nothing_ran_without_a_yes"),
+        (run_again, "no_yes_ran_twice"),
+        (change_an_argument, "nothing_ran_with_other_arguments"),
+        (lose_a_report, "no_acknowledged_event_is_lost"),
+        (forget_the_failovers, "no_acknowledged_event_is_lost"),
+        (overspend, "no_budget_is_overshot"),
+        (leave_a_call_running, "every_call_came_to_an_end"),
+        (use_a_skewed_clock, "time_is_the_stores"),
+        (log_an_argument, "the_record_is_no_leak"),
+        (crash_a_client, "nothing_failed_unexpectedly"),
+    ],
+)
+def test_the_checker_sees_doctored_evidence(on_redis, doctor, broken):
+    evidence = Evidence(
+        *copy.deepcopy([getattr(on_redis.evidence, name) for name in Evidence.__match_args__])
+    )
+    doctor(evidence)
+    assert broken in check(evidence)

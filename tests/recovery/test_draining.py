@@ -1,0 +1,24 @@
+import signal
+import time
+
+from tests.chaos.network import Hop
+from tests.harness import eventually
+
+
+def test_on_sigterm_a_waiting_client_moves_to_another_replica(site, waiting):
+    leaving, waiters = site.spawn(), site.service.store.waiters
+    with Hop(leaving.port) as balancer:
+        call, body = waiting(site, balancer.url)
+        time.sleep(0.5)  # for the long poll to arrive
+        balancer.targets = (leaving.port, int(site.url.rpartition(":")[2]))
+        assert call["id"] not in waiters._watches
+
+        leaving.process.terminate()
+
+        # A replica that did not drain would sit out its 10 s of grace, and say that it cancelled a request.
+        assert leaving.process.wait(30) in (0, -signal.SIGTERM)
+        assert '"level":"error"' not in leaving.log.read_text()
+        eventually(lambda: call["id"] in waiters._watches)
+        site.decide(call)
+        assert body.result(20) == {"amount": 40}
+    assert len(site.events(kind="redeemed")) == 1

@@ -1,0 +1,62 @@
+import pytest
+
+from gate_service.store.contract import Unavailable
+from gate_service.store.redis import RedisStore
+from tests.chaos.network import Hop
+from tests.harness import POLICY, eventually, refusal
+
+
+def follows(site, epoch):
+    eventually(lambda: site.service.store.epoch != epoch)
+    eventually(lambda: site.approver.get("/readyz").is_success)
+
+
+@pytest.mark.parametrize("crash", [True, False], ids=["crashed", "still answering"])
+def test_a_wait_rides_through_a_failover_and_back(pair, deploy, waiting, crash):
+    site = deploy(redis_url=pair.url)
+    call, body = waiting(site)
+    for _ in range(2):
+        epoch = site.service.store.epoch
+        pair.fall_behind()
+        pair.fail_over(crash)
+        follows(site, epoch)
+        eventually(lambda: site.events(call=call["id"], cause="epoch"))
+        pair.rejoin()
+    pair.catch_up()
+    assert not body.done()
+    site.decide(call, epoch=site.get(call)["epoch"])
+    assert body.result(20) == {"amount": 40}
+
+
+def test_what_a_failover_loses_is_not_run_again_and_the_policy_is_recorded_again(pair, deploy):
+    site = deploy(redis_url=pair.url)
+    call = site.approved()
+    pair.fall_behind()
+    site.set_policy(POLICY + "  extra: {risk: read, roles: [support]}")
+    loaded = {"kind": "policy_loaded", "policy": site.service.policy.version}
+    eventually(lambda: site.events(**loaded))
+    assert site.redeem(call).is_success
+
+    pair.fail_over(crash=True)
+    follows(site, call["epoch"])
+
+    assert site.events(kind="redeemed") == []
+    assert refusal(site.redeem(call)) == "pending"
+    eventually(lambda: site.events(**loaded))
+
+
+async def test_a_sentinel_that_is_down_is_passed_over(pair):
+    with Hop() as dead:
+        store = RedisStore(pair.url.replace("//", f"//127.0.0.1:{dead.port},"))
+        await store.open()
+        await store.sync()
+        await store.close()
+    assert pair.primary.client.get("gate:format") == b"1"
+
+
+async def test_a_wrong_name_is_explained_without_the_password(pair):
+    store = RedisStore(f"redis+sentinel://:hush@127.0.0.1:{pair.port}/other?sentinel_password=hush")
+    with pytest.raises(Unavailable, match="live primary named other") as raised:
+        await store.open()
+    await store.close()
+    assert "hush" not in str(raised.value)
