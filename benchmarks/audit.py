@@ -1,4 +1,4 @@
-"""What verify and replay cost on long logs, against only parsing the file; and what signing costs the service.
+"""What verify and replay cost on long logs, against only parsing the file, and what signing costs.
 
 A real concurrent workload is recorded once and then repeated, a day apart and under new ids, up to each size.
 Each reader runs in a process of its own, which gives its CPU time, start-up included, and its peak memory.

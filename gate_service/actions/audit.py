@@ -36,11 +36,15 @@ def require_reader(caller: Caller) -> None:
 
 
 def matcher(wanted: EventFilter) -> Callable[[dict[str, Any]], bool]:
-    fields = EventFilter.model_fields.keys() - {"since", "until"}
-    equal = wanted.model_dump(include=fields, exclude_none=True).items()
+    fields = EventFilter.model_fields.keys() - {"call", "since", "until"}
+    equal, call = wanted.model_dump(include=fields, exclude_none=True).items(), wanted.call or ""
     since = milliseconds(wanted.since) if wanted.since else 0
     until = milliseconds(wanted.until) if wanted.until else 1 << 62
-    return lambda event: equal <= event.items() and since <= event.get("time", since) < until
+    return lambda event: (
+        equal <= event.items()
+        and event.get("call", "").startswith(call)
+        and since <= event.get("time", since) < until
+    )
 
 
 async def read_events(service: Service, caller: Caller, query: EventQuery) -> EventPage:

@@ -1,5 +1,6 @@
 """Signing the log. Any replica, or an operator, may add the next checkpoint: the commit lets one win."""
 
+import asyncio
 from bisect import bisect
 from itertools import accumulate
 
@@ -35,17 +36,16 @@ async def unsigned_events(service: Service) -> int:
 
 
 async def sign_through(service: Service, seq: int) -> None:
-    while await transact(service, SERVICE, _sign_next, seq):
-        pass
+    while (after := position(await last_checkpoint(service))[0]) < min(seq, await service.store.last_seq()):
+        if not await transact(service, SERVICE, _sign_next, after, seq):
+            await asyncio.sleep(0.05)  # another is working through the same events
 
 
-async def _sign_next(txn: Txn, through: int) -> bool:
-    """Whether more is left. The commit checks the epoch, so these events cannot have been lost since."""
+async def _sign_next(txn: Txn, after: int, through: int) -> bool:
+    """The commit checks the epoch, so the events that were read here cannot have been lost since."""
     store, before = txn.service.store, await txn.get(LAST_CHECKPOINT, "")
-    after, _ = position(before)
-    through = min(through, await store.last_seq())
-    count = min(through - after, MAX_EVENTS)
-    if count <= 0:
+    count = min(through, await store.last_seq(), after + MAX_EVENTS) - after
+    if position(before)[0] != after or count <= 0:
         return False
     found = {seq: event_line(seq, step, body) for seq, step, body in await store.events(after, count)}
     # An event that has been taken out of the store is signed as an empty line, which no file can hold.
@@ -56,4 +56,4 @@ async def _sign_next(txn: Txn, through: int) -> bool:
     txn.put(LAST_CHECKPOINT, "", signed)
     txn.put(CHECKPOINTS, entry, signed)
     txn.index(INDEX, entry)
-    return after + len(lines) < through
+    return True

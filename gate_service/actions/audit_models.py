@@ -16,7 +16,7 @@ CallId = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
 
 class EventFilter(Request):
     run: RunId | None = None
-    call: CallId | None = None
+    call: str | None = Field(None, pattern=r"^[0-9a-f]{8,32}$", description="Its id, or how that begins.")
     agent: Name | None = None
     user: UserId | None = None
     role: Name | None = None

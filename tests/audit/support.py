@@ -3,7 +3,7 @@
 import asyncio
 import json
 from itertools import count
-from unittest.mock import patch
+from unittest.mock import AsyncMock, patch
 
 from click.testing import CliRunner
 
@@ -72,7 +72,7 @@ def sign(site):
 
 def not_signing():
     """While this is entered, new events stay unsigned."""
-    return patch.object(audit_checkpoints, "MAX_EVENTS", 0)
+    return patch.object(audit_checkpoints, "_sign_next", AsyncMock(return_value=False))
 
 
 def pad(site, events, **fields):

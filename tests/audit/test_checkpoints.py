@@ -25,11 +25,12 @@ def test_a_replica_goes_on_where_a_killed_one_stopped(deploy):
     assert verify(public_key(site), export(site))["events"] == len(site.events())
 
 
-def test_signers_that_race_make_one_chain(site):
+def test_signers_that_race_through_a_backlog_make_one_chain(site, monkeypatch):
     async def race():
-        await asyncio.gather(*(sign_through(site.service, seq) for seq in range(100, 2600, 300)))
+        await asyncio.gather(*(sign_through(site.service, seq) for seq in (100, 300, 400, 400)))
 
-    pad(site, 2500)
+    monkeypatch.setattr(audit_checkpoints, "MAX_EVENTS", 3)
+    pad(site, 400)
     site.run(race())
     assert verify(public_key(site), export(site))["events"] == len(site.events())
 

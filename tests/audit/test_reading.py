@@ -53,6 +53,7 @@ def test_filters_and_cursors_give_each_matching_event_once(site, monkeypatch):
     for number in range(6):
         complete(site, "search", {"number": number}, run="chat" if number % 2 else None)
     auditor = site.party("audit", "auditor")
+    assert read_all(auditor, call=call["id"][:8]) == site.events(call=call["id"])
     for wanted in (
         *({}, {"run": "chat"}, {"run": "chat", "kind": "redeemed"}, {"call": call["id"]}, {"tool": "search"}),
         *({"actor": "owner"}, {"state": "succeeded", "role": "support"}, {"verdict": "ask"}, {"run": "none"}),

@@ -208,6 +208,22 @@ def test_a_call_that_was_open_when_the_policy_changed_is_held_to_the_new_one(dep
     )
 
 
+def test_a_tool_that_a_narrowing_withheld_under_a_glob_stays_withheld(deploy):
+    policy = POLICY + '  "pay_*": {risk: read, roles: [support], needs: {hosts: [pay.example.com]}}'
+    site = deploy(policy)
+    open_run(site, "narrow", budget={"tools": ["pay_out", "search"], "hosts": ["docs.example.com"]})
+    assert complete(site, "pay_out", {}, run="narrow") == "blocked"
+    assert complete(site, "pay_out", {}) == "succeeded"
+    assert replay(export(site), policy=policy)["changes"] == []
+
+
+def test_a_value_that_gate_never_writes_is_refused(recorded):
+    forged = write(recorded.folder, recorded.file.read_text().replace('"calls":"1"', '"calls":"NaN"'))
+    for command in "replay", "suggest":
+        result = offline(command, forged)
+        assert result.exit_code == 2 and "never writes" in result.stderr
+
+
 def test_it_needs_no_service_home_or_secret(recorded, tmp_path):
     policy = changed("owner: {", 'owner: {notify: ["${NOT_SET}"], ').replace("calls: 12", "calls: 3")
     command = [*GATE, "audit", "replay", recorded.file, "--policy", write(tmp_path, policy, ".yaml")]

@@ -25,7 +25,10 @@ from gate_service.core.audit.reading import Broken
     help="Go on from an export that ended with this event.",
 )
 def export(after: int) -> None:
-    """Write the log to stdout as signed JSON Lines, with the policies and budgets that it names."""
+    """Write the log to stdout as signed JSON Lines.
+
+    The policies and budgets that its events name come with it.
+    """
     with live_log() as live:
         start = start_export(live, after)
         with progress("Exporting", start.last - start.first + 1) as advance:
@@ -49,7 +52,7 @@ def public_key() -> None:
 
 @click.command()
 def checkpoint() -> None:
-    """Print a checkpoint of the log as it is now, to keep elsewhere for `verify --checkpoint`."""
+    """Print a checkpoint of the log as it is now. Keep it elsewhere, for `verify --checkpoint`."""
     with live_log() as live:
         if (line := live(CHECKPOINT, Nothing()).line) is None:
             raise click.ClickException("The log has no event yet.")
@@ -61,7 +64,7 @@ def checkpoint() -> None:
 @click.option("--accept-damage", is_flag=True, help="Archive and free a segment even if it fails to verify.")
 @json_option
 def archive(folder: Path, accept_damage: bool, as_json: bool) -> None:
-    """Move the log out of the store, into compressed segments in DIR.
+    """Move the log from the store to compressed segments in DIR.
 
     Each is synced and verified before its events are freed. It is safe to interrupt, and to run twice at
     once. It works on the store directly.

@@ -86,7 +86,8 @@ def _over_http() -> Iterator[Live]:
         connections = Connections(session.url, None)
         yield ask
     except GateError as error:
-        hint = " To work on the store instead, unset GATE_API_KEY." if error.code == "forbidden" else ""
+        refused = error.code in ("forbidden", "unauthenticated")
+        hint = " The key is GATE_API_KEY; unset it to work on the store instead." if refused else ""
         raise click.ClickException(printable(error.detail) + hint) from None
 
 

@@ -98,6 +98,8 @@ def show(
         for events in pages:
             if live and reveal:
                 story.open_sealed(live, events)
+            if events and not story.begun and events[0]["step"] > 1 and not (agent or call):
+                click.echo("Its first steps are in an archive: name that folder to see them.", err=True)
             for event in events:
                 story.tell(event)
     if not story.begun:

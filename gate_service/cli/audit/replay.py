@@ -11,7 +11,7 @@ import click
 import msgspec
 
 from gate_service.cli.audit.files import counted, files_argument, json_option, must_be_whole, opened
-from gate_service.cli.audit.scratch import batches_into, history_on, scratch
+from gate_service.cli.audit.scratch import feed, history_on, scratch
 from gate_service.cli.policy_files import load_policy
 from gate_service.cli.tables import print_table
 from gate_service.core.audit.chain import encode
@@ -35,7 +35,7 @@ _decode_finding = msgspec.json.Decoder(Finding).decode
 @click.option("--strict", is_flag=True, help="Exit 1 also if a call that ran is undecidable.")
 @json_option
 def replay(files: tuple[Path, ...], candidate: BinaryIO | None, strict: bool, as_json: bool) -> None:
-    """Judge the recorded calls again, offline, under a candidate policy.
+    """Judge the recorded calls again, under a candidate policy.
 
     Exits 1 if a call that ran lies outside it. Without --policy, each call is held to the policy and
     budget of its time, and any difference exits 1.
@@ -46,8 +46,7 @@ def replay(files: tuple[Path, ...], candidate: BinaryIO | None, strict: bool, as
         history = history_on(db)
         replaying = Replay(history, policy, lambda finding: _keep(db, finding))
         with opened(files) as log:
-            for batch in batches_into(history, log, "Replaying"):
-                replaying.take(batch)
+            feed(log, history, replaying.take, "Replaying")
         summary = replaying.finish()
         if as_json:
             _print_json(db, summary)

@@ -1,7 +1,7 @@
 """A temporary database for what grows with the log, so that the memory does not."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from itertools import count
 from typing import Any, Generic, TypeVar
@@ -10,11 +10,12 @@ import msgspec
 
 from gate_service.cli.audit.files import Unreadable, batches
 from gate_service.core.audit.history import History
-from gate_service.core.audit.reading import Entry, Log
+from gate_service.core.audit.reading import Broken, Entry, Log
 
 T = TypeVar("T")
 
 IN_MEMORY = 2_000
+DOCUMENTS_IN_MEMORY = 8  # each may be megabytes
 
 _encode = msgspec.msgpack.Encoder().encode
 _tables = count()
@@ -34,8 +35,8 @@ def scratch() -> Iterator[sqlite3.Connection]:
 class DiskShelf(Generic[T]):
     """Keeps two generations in memory. When the young one is full, the old one goes to disk."""
 
-    def __init__(self, db: sqlite3.Connection, kind: type[T]) -> None:
-        self._db, self._table = db, f"shelf{next(_tables)}"
+    def __init__(self, db: sqlite3.Connection, kind: type[T], size: int) -> None:
+        self._db, self._size, self._table = db, size, f"shelf{next(_tables)}"
         self._decoder = msgspec.msgpack.Decoder(kind)
         self._young: dict[str, T] = {}
         self._old: dict[str, T] = {}
@@ -53,7 +54,7 @@ class DiskShelf(Generic[T]):
         return value
 
     def __setitem__(self, key: str, value: T) -> None:
-        if len(self._young) >= IN_MEMORY:
+        if len(self._young) >= self._size:
             rows = zip(self._old, map(_encode, self._old.values()), strict=True)
             self._db.executemany(f"REPLACE INTO {self._table} VALUES (?, ?)", rows)
             self._old, self._young = self._young, {}
@@ -62,13 +63,18 @@ class DiskShelf(Generic[T]):
 
 def history_on(db: sqlite3.Connection) -> History:
     def shelf(kind: type[Any]) -> DiskShelf[Any]:
-        return DiskShelf(db, kind)
+        return DiskShelf(db, kind, DOCUMENTS_IN_MEMORY if kind is bytes else IN_MEMORY)
 
     return History(shelf)
 
 
-def batches_into(history: History, log: Log, label: str) -> Iterator[list[Entry]]:
+def feed(log: Log, history: History, take: Callable[[list[Entry]], None], label: str) -> None:
     for batch in batches(log, label, history.documents.__setitem__):
-        if batch[0].seq == log.first:
+        first, last = batch[0].seq, batch[-1].seq
+        if first == log.first:
             history.begin(batch[0])
-        yield batch
+        try:
+            take(batch)
+        except (ValueError, ArithmeticError):
+            reason = f"One of events {first} to {last} holds a value that Gate never writes. Verify the file."
+            raise Broken(first, reason) from None

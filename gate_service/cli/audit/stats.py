@@ -17,9 +17,9 @@ _COUNTS = "proposed", "blocked", "asked", "approved", "denied", "expired", "ran"
 @click.argument("files", nargs=-1, type=FILE)
 @json_option
 def stats(files: tuple[Path, ...], as_json: bool) -> None:
-    """By tool and role: the refusal rate, the approval rate and the time that people take.
+    """Count refusals, approvals and the time that people take.
 
-    Without FILES it reads the live log.
+    By tool and role. Without FILES it reads the live log.
     """
     statistics = Statistics()
 
@@ -36,6 +36,8 @@ def stats(files: tuple[Path, ...], as_json: bool) -> None:
 
             with live_log() as live:
                 start = start_export(live)
+                if start.unsigned:
+                    click.echo(f"The store is full: events after {start.last} are left out.", err=True)
                 lines = (line for page, _ in export_lines(live, start) for line in page)
                 count(Log([Export("the live log", read_header(start.header.encode()).header, lines)]))
     rows = statistics.rows()

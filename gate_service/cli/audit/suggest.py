@@ -10,7 +10,7 @@ import click
 import yaml
 
 from gate_service.cli.audit.files import Unreadable, files_argument, json_option, must_be_whole, opened
-from gate_service.cli.audit.scratch import batches_into, history_on, scratch
+from gate_service.cli.audit.scratch import feed, history_on, scratch
 from gate_service.cli.policy_files import load_policy, print_json
 from gate_service.cli.tables import printable
 from gate_service.core.audit.suggesting import Edit, as_written, ask_less, edited, tighten
@@ -37,16 +37,16 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 def suggest(
     files: tuple[Path, ...], base: BinaryIO | None, min_approvals: int, candidate: bool, as_json: bool
 ) -> None:
-    """Print a policy diff with its evidence: a tighter budget, and where to ask less.
+    """Print a policy diff with its evidence.
 
-    The budget is the tightest under which every call that ran still does. Nothing is applied.
+    It gives the tightest budget under which every call that ran still does, and the tools whose clean
+    record would justify asking less. Nothing is applied.
     """
     policy = load_policy(base) if base else None
     with must_be_whole(), scratch() as db, opened(files) as log:
         history = history_on(db)
         usage = Usage(history)
-        for batch in batches_into(history, log, "Reading"):
-            usage.take(batch)
+        feed(log, history, usage.take, "Reading")
         if policy is None and usage.last_policy is None:
             raise Unreadable("These events name no policy, and hold no call to learn from.")
         policy = policy or history.policy(usage.last_policy)

@@ -31,9 +31,9 @@ _KEPT = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
 @click.option("--checkpoint", type=_KEPT, help="A file of checkpoints kept elsewhere, or an earlier export.")
 @json_option
 def verify(files: tuple[Path, ...], public_key: str, checkpoint: Path | None, as_json: bool) -> None:
-    """Prove, offline, that no event was changed, dropped, added or moved.
+    """Prove, offline, that a log is whole.
 
-    Exits 1 if one was, and names the first.
+    Exits 1 if an event was changed, dropped, added or moved, and names the first.
     """
     try:
         key = parse_public_key(public_key)

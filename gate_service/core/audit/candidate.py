@@ -51,7 +51,7 @@ class Candidate:
         whole, now = self._history.policy(version).budget(had.role) or had, self.policy.budget(had.role)
         if now is None or had.id == whole.id:
             return now
-        withheld = {name for name in whole.tools if had.needs_of(name) is None}
+        withheld = [name for name, needs in whole.needs.entries.items() if needs and not had.needs.find(name)]
         lists = {
             kind: (now if had.bounds[kind].texts == whole.bounds[kind].texts else had).bounds[kind].texts
             for kind in KINDS
@@ -61,7 +61,7 @@ class Candidate:
         return Budget(
             had.role,
             now.ttl if had.ttl == whole.ttl else min(filter(None, (had.ttl, now.ttl)), default=None),
-            {**now.needs.entries, **dict.fromkeys(withheld if only is None else withheld & set(only))},
+            {**now.needs.entries, **dict.fromkeys(withheld)},
             only,
             Bounds(lists),
             now.counters,

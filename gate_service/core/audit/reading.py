@@ -98,7 +98,7 @@ Part = Start | Attachment | Block
 
 def read_header(line: bytes) -> Start:
     if not line.startswith(b'{"export":'):
-        raise Broken(None, "This does not begin with the header that `gate audit export` writes, in UTF-8.")
+        raise Broken(None, "This is not an export as `gate audit export` wrote it: UTF-8, not reformatted.")
     signed = read_signed(line)
     if signed is None or signed.export is None:
         raise Broken(None, "The header has been changed.")
@@ -145,6 +145,8 @@ class Log:
     def _body(self, header: Header, lines: Iterator[bytes]) -> Iterator[Attachment | Block]:
         if header.first > self.last + 1:
             raise _missing(self.last + 1, header.first - 1, "no file holds")
+        if header.last < self.last and header.last not in self._ends:
+            raise Broken(header.first, f"An export from event {header.first} comes after a later one.")
         self._ends.setdefault(header.last, None)
         seq, link = header.first, None
         while seq <= header.last:

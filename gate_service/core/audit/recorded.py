@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from gate_service.core.arguments import Masked
 from gate_service.core.audit.reading import Entry
-from gate_service.core.policy import Approval, Arguments, Condition, Schema
+from gate_service.core.policy import Arguments, Condition, Schema
 from gate_service.core.policy.evidence import Purpose
 from gate_service.core.policy.hosts import Address, is_public, parse_url
 from gate_service.core.policy.policy import Tool
@@ -165,18 +165,19 @@ class Recorded:
         if not (self._recall and self._then and self._now) or self._place in _FAULTS:
             return None
         rules, cause = self._then.rules, self._event.cause
-        index = next((i for i, rule in enumerate(rules) if rule.condition.source == condition.source), None)
+        same = [i for i, rule in enumerate(rules) if rule.condition.source == condition.source]
         decisive = next((i for i, rule in enumerate(rules) if rule.place == self._place), len(rules))
-        if index is None:
+        denying = [i for i in same if rules[i].then == "deny"]
+        if not same:
             return None
         if self._event.verdict == "deny" and cause != "no_approver":
-            if index == decisive and cause == "rule_error":
+            if decisive in same and cause == "rule_error":
                 raise ValueError("it failed on these arguments")
-            if index == decisive and cause == "rule":
+            if decisive in same and cause == "rule":
                 return True
-            return False if index < decisive and rules[index].then == "deny" else None
-        if index <= decisive or rules[index].then == "deny":
-            return index == decisive
+            return False if denying and denying[0] < decisive else None
+        if same[0] <= decisive or denying:
+            return decisive in same
         # It came after the match. It did not fail, and whether it held matters only if it now decides.
         denies = any(r.then == "deny" and r.condition.source == condition.source for r in self._now.rules)
         return False if self._matched and not denies else None
@@ -185,10 +186,6 @@ class Recorded:
 def place_of(event: Entry) -> str:
     """What gave the verdict, within the tool's entry: `risk`, `reach`, `rules[0]` and so on."""
     return (event.rule or "tools").rpartition(".")[2]
-
-
-def approval_asked(event: Entry, then: Tool) -> Approval:
-    return next((rule.approval for rule in then.rules if rule.place == place_of(event)), then.approval)
 
 
 class Connection(NamedTuple):

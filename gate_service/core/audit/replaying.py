@@ -11,12 +11,12 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from gate_service.core.audit.approvals import asks_as_then, count_approvals
 from gate_service.core.audit.candidate import Candidate
-from gate_service.core.audit.history import UNKNOWN, History, Run
+from gate_service.core.audit.history import DEFAULT_TTL, UNKNOWN, History, Run
 from gate_service.core.audit.reading import Entry
-from gate_service.core.audit.recorded import Recorded, approval_asked, connection_of
+from gate_service.core.audit.recorded import Recorded, connection_of
 from gate_service.core.policy import Budget, Policy, Verdict, judge_evidence, may_reach
-from gate_service.core.runs import DAY
 
 UNDECIDABLE = "undecidable"
 
@@ -253,13 +253,13 @@ class Replay:
 
     def _within_ttl(self, event: Entry, run: Run) -> Ruling | None:
         budget = self._terms(event, run)[1]
-        ttl = (budget and budget.ttl) or 30 * DAY
+        ttl = (budget and budget.ttl) or DEFAULT_TTL
         if run.opened_under is not None:
             expired = event.time >= run.record.opened_at + ttl
         else:
             expired, ttl_then = (
                 event.cause == "run_expired",
-                self._history.budget(event.budget).ttl or 30 * DAY,
+                self._history.budget(event.budget).ttl or DEFAULT_TTL,
             )
             if ttl > ttl_then if expired else ttl < ttl_then:
                 return _doubt("the log does not tell when the run was opened")
@@ -273,30 +273,12 @@ class Replay:
         """An objection, unless those who approved the call are enough for this verdict."""
         then = self._history.policy(event.policy)
         policy, approval = self._candidate.policy if self._candidate else then, verdict.approval
-        sure, maybe = set(), set()
-        for name in event.approved_by:
-            if (vote := call.votes.get(name)) is None:
-                maybe.add(policy.person(name))
-                continue
-            took = vote.duration_ms or 0
-            if (approval.verify and vote.via != "passkey") or (self._candidate and took >= approval.within):
-                continue
-            escalated = approval.escalate_after is not None and took >= approval.escalate_after
-            as_user = vote.actor_kind == "host"
-            if policy.may_decide(approval, name, user=event.user, escalated=escalated, as_user=as_user):
-                sure.add(policy.person(name))
-            elif vote.via == "oidc-session" and policy.sso_groups:
-                maybe.add(policy.person(name))  # the log does not hold the groups that the provider gave
-        if len(sure) >= approval.quorum:
-            return None
-        if len(sure | maybe) < approval.quorum:
-            detail = (
-                f"It needs a quorum of {approval.quorum}, and {len(sure | maybe)} of its approvals count."
-            )
+        trying = self._candidate is not None
+        sure, most = count_approvals(policy, approval, event, call.votes, timed=trying)
+        if most < approval.quorum:
+            detail = f"It needs a quorum of {approval.quorum}, and {most} of its approvals would count."
             return Ruling("ask", "approval", verdict.rule, verdict.line, detail)
-        tool = then.tools.find(event.tool or "")
-        same_people = (policy.sso_groups, _groups(policy)) == (then.sso_groups, _groups(then))
-        if self._candidate and tool and same_people and approval_asked(event, tool) == approval:
+        if sure >= approval.quorum or (trying and asks_as_then(policy, approval, event, then)):
             return None
         return _doubt("the log does not tell whether those who approved were the right people")
 
@@ -331,7 +313,3 @@ def _stricter(one: Ruling, other: Ruling | None) -> Ruling:
     if other is None or one.effect == "deny" or one.effect == other.effect:
         return one
     return other
-
-
-def _groups(policy: Policy) -> dict[str, tuple[tuple[str, ...], tuple[str, ...]]]:
-    return {name: (approver.groups, approver.identities) for name, approver in policy.approvers.items()}

@@ -10,17 +10,19 @@ from typing import Any
 
 import msgspec
 
+from gate_service.core.audit.history import DEFAULT_TTL
 from gate_service.core.audit.usage import MAX_HOSTS, Question, RoleUsage, Usage
-from gate_service.core.policy import Budget, Policy, format_duration, parse_duration
+from gate_service.core.policy import Budget, Policy, format_duration
 from gate_service.core.policy.bounds import shared_by
 from gate_service.core.policy.hosts import HostPattern, HostSet, parse_host_pattern
 from gate_service.core.policy.paths import PathSet
 from gate_service.core.policy.policy import Tool
 from gate_service.core.policy.quantities import format_amount
+from gate_service.core.runs import DAY
 
 MINUTE = 60_000
 
-_CEL_PATH = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", re.ASCII)
+_CEL_PATH = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)?", re.ASCII)
 
 
 class Edit(msgspec.Struct):
@@ -144,7 +146,7 @@ def _ceilings(policy: Policy, budget: Budget, usage: RoleUsage) -> Iterator[_Cha
 def _ttl(policy: Policy, budget: Budget, usage: RoleUsage) -> Iterator[_Change]:
     if usage.longest is not None and "ttl" not in usage.partial:
         ttl = (usage.longest // MINUTE + 1) * MINUTE
-        if ttl < (budget.ttl or parse_duration("30d")):
+        if ttl < (budget.ttl or DEFAULT_TTL):
             took = format_duration(max(usage.longest, 1))
             old = budget.ttl and format_duration(budget.ttl)
             yield ("ttl",), old, format_duration(ttl), f"no run needed more than {took}"
@@ -157,7 +159,7 @@ def _relax(tool: Tool, written: dict[str, Any], condition: str | None, question:
     asks = tool.risk == "write" if index is None else tool.rules[index].then == "ask"
     if not asks or (index is None and condition is not None):
         return None
-    days = (question.last - question.first) / parse_duration("1d")
+    days = (question.last - question.first) / DAY
     evidence = (
         f"{question.approved:,} approved by {', '.join(sorted(question.people)[:5])} over {days:.1f} days; "
         "none denied, failed or unknown"
@@ -171,6 +173,8 @@ def _relax(tool: Tool, written: dict[str, Any], condition: str | None, question:
     if not question.plain_amounts or not all(map(_CEL_PATH.fullmatch, question.largest)):
         return None
     bounds = [f"double(args.{path}) <= {float(most)!r}" for path, most in question.largest.items()]
+    # The log shows the type of an argument but not of what is inside it, and `double` fails on a list.
+    bounds[:0] = [f"type(args.{path}) != list" for path in question.largest if "." in path]
     # A rule, and not `risk: read`, so that a run that has read untrusted content still asks.
     allow = {"when": " && ".join(bounds) or "true", "then": "allow"}
     return Edit((*here, "rules"), rules or None, [*rules, allow], evidence)
