@@ -13,6 +13,7 @@ from gate_service.cli.policy_files import (
     print_json,
 )
 from gate_service.cli.tables import print_table, printable
+from gate_service.core.policy import format_duration
 from gate_service.core.policy.bounds import KINDS
 from gate_service.core.policy.comparison import compare
 from gate_service.core.policy.mistakes import suggest
@@ -40,7 +41,7 @@ def show(role: str, policy_file: BinaryIO, as_json: bool) -> None:
     print_fields(
         {
             "role": role,
-            "ttl": document["ttl"] or "not set",
+            "ttl": format_duration(found.lifetime),
             **{kind: document[kind] or "none" for kind in KINDS},
             "limits": document["limits"] or "none",
             "daily": document["daily"] or "none",

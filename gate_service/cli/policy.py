@@ -22,8 +22,17 @@ from gate_service.cli.policy_files import (
 )
 from gate_service.cli.tables import printable
 from gate_service.core.arguments import parse_json
-from gate_service.core.policy import USER, Approval, Policy, PolicyError, format_duration, parse_policy
+from gate_service.core.policy import (
+    USER,
+    Approval,
+    Policy,
+    PolicyError,
+    Verdict,
+    format_duration,
+    parse_policy,
+)
 from gate_service.core.policy.cases import Situation, run_cases, verdict_in_new_run
+from gate_service.core.policy.mistakes import suggest
 from gate_service.core.policy.parsing import warnings_about
 from gate_service.core.policy.syntax import PolicyFile
 from gate_service.core.refusals import Refusal
@@ -110,7 +119,8 @@ def explain(
     print_fields(
         {
             "cause": verdict.cause,
-            "by": verdict.rule + (f", line {verdict.line}" if verdict.line else ""),
+            "by": _place(verdict),
+            "hint": _hint(loaded, situation, verdict),
             "approval": verdict.effect == "ask" and _describe(loaded, verdict.approval, user),
             "destinations": verdict.destinations,
             "reads": verdict.reads,
@@ -120,6 +130,18 @@ def explain(
             "logs": list(verdict.clear),
         }
     )
+
+
+def _place(verdict: Verdict) -> str:
+    return verdict.rule + (f", line {verdict.line}" if verdict.line else "")
+
+
+def _hint(loaded: Policy, situation: Situation, verdict: Verdict) -> str | None:
+    if loaded.tools.find(situation.tool) is None:
+        return f"The policy does not list it.{suggest(situation.tool, loaded.tools.entries)}"
+    if verdict.cause == "no_approver" and USER in verdict.approval.by and situation.user is None:
+        return "It asks $user. Name one with --user."
+    return None
 
 
 def _describe(loaded: Policy, approval: Approval, user: str | None) -> list[str]:
@@ -161,8 +183,7 @@ def test(cases: BinaryIO, policy_file: BinaryIO, as_json: bool) -> None:
     else:
         for line, name, verdict, failures in failed:
             click.echo(printable(f"{cases.name}:{line}: {name}: {'; '.join(failures)}"))
-            place = verdict.rule + (f", line {verdict.line}" if verdict.line else "")
-            click.echo(printable(f"  {place}: {verdict.detail}"))
+            click.echo(printable(f"  {_place(verdict)}: {verdict.detail}"))
         click.echo(f"{len(results) - len(failed)} passed, {len(failed)} failed")
     if failed:
         raise SystemExit(1)

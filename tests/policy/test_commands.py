@@ -112,3 +112,8 @@ def test_diff_exits_1_only_when_something_widened(gate):
     result = gate("budget", "diff", "-", "gate.yaml", "--json", input=wider)
     assert (result.exit_code, json.loads(result.stdout)["widened"]) == (0, False)
     assert gate("budget", "diff", "gate.yaml", "-", input="roles: [").exit_code == 2
+
+
+@pytest.mark.parametrize(("tool", "hint"), [("fetsh", "Did you mean `fetch`?"), ("unsubscribe", "--user")])
+def test_explain_hints_at_what_was_probably_meant(gate, tool, hint):
+    assert hint in gate("policy", "explain", tool, "--role", "helper").stdout

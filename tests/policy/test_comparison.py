@@ -10,6 +10,7 @@ from tests.policy.support import SAMPLE, load
         ("wiki.example.com", '"*.example.com"', "hosts gains *.example.com"),
         ("[/data]", "[/]", "read_paths gains /"),
         ("      ttl: 2h\n", "", "ttl 2h -> unset"),
+        ("visitor: {}", "visitor: {budget: {ttl: 60d}}", "ttl unset -> 60d"),
         ("calls: 50", "calls: 51", "limits.calls 50 -> 51"),
         ("      daily: {paid: 3000.50}\n", "", "daily.paid 3000.5 -> unlimited"),
         ("    roles: [helper]", "    roles: [helper, visitor]", "added (write)"),
@@ -42,6 +43,33 @@ def test_a_widening_one_way_is_none_the_other_way(old, new, words):
 )
 def test_what_cannot_be_shown_to_be_narrower_counts_as_wider(old, new):
     assert compare(load(), load(SAMPLE.replace(old, new)))[0].widened
+
+
+@pytest.mark.parametrize(
+    ("approval", "old", "new", "words"),
+    [
+        ("{by: [finance], not: [$user]}", ", 4711]", "]", "4711 and owner now count as two people"),
+        ("{by: [finance, $user], quorum: 2}", ", 4711]", "]", "4711 and owner now count as two people"),
+        ("{by: [$user], not: [temps]}", "clerk: {groups: [temps]}", "clerk: {}", "no longer covers clerk"),
+        ("{by: [finance], not: [temps]}", "agency: temps, ", "", "covers the provider's group agency"),
+        ("{by: [finance]}", "${OWNER_URL}", "json://hush@example.com", "links go to a new `notify` URL"),
+    ],
+)
+def test_a_change_to_people_that_weakens_an_approval_is_wider(approval, old, new, words):
+    before = SAMPLE.replace("{by: [$user]}", approval).replace("clerk: {}", "clerk: {groups: [temps]}")
+    before += "sso_groups: {agency: temps, interns: temps}\n"
+    (change,) = compare(load(before), load(before.replace(old, new)))
+    assert change.widened and words in change.what and "hush" not in change.what
+
+
+def test_an_identity_that_no_approval_depends_on_may_go():
+    assert compare(load(), load(SAMPLE.replace(", 4711]", "]"))) == []
+
+
+@pytest.mark.parametrize("new", [SAMPLE, SAMPLE.replace(SAMPLE.splitlines()[-3], "")])
+def test_the_approval_of_a_rule_that_allows_counts_since_a_tainted_run_asks(new):
+    strict = load(SAMPLE.replace("then: allow}", "then: allow, approval: {quorum: 2}}"))
+    assert compare(strict, load(new))[0].widened
 
 
 def test_swapping_globs_that_overlap_is_noticed():

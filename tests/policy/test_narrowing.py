@@ -49,6 +49,14 @@ def test_a_refused_narrowing_names_the_field_and_not_the_value(field, value, cod
     assert f"budget.{field}" in refusal.value.detail and "hush" not in refusal.value.detail
 
 
+def test_a_role_without_a_ttl_cannot_be_narrowed_past_the_default():
+    unset = POLICY.budget("visitor")
+    assert unset.narrow(Narrowing(ttl="30d")).lifetime == unset.lifetime
+    with pytest.raises(Refusal) as refusal:
+        unset.narrow(Narrowing(ttl="31d"))
+    assert refusal.value.code == "budget_widened"
+
+
 def test_what_is_left_out_stays():
     assert BUDGET.narrow(Narrowing()).id == BUDGET.id
     narrowed = BUDGET.narrow(Narrowing(ttl=90, tools=["pay"], limits={"calls": 3}, daily={"calls": 9}))
@@ -96,7 +104,7 @@ HOSTS = some("a.test", "b.a.test", "*.a.test", "*", "a.test:*", "10.0.0.0/8", "1
 ROOTS = some("/", "/a", "/a/b", "/ab")
 BOUNDS = {"hosts": HOSTS, "read_paths": ROOTS, "scopes": some("x", "y")}
 CEILINGS = st.dictionaries(st.just("calls"), st.integers(0, 3))
-BUDGETS = {**BOUNDS, "limits": CEILINGS, "daily": CEILINGS, "ttl": st.sampled_from(["1m", "1h"])}
+BUDGETS = {**BOUNDS, "limits": CEILINGS, "daily": CEILINGS, "ttl": st.sampled_from(["1m", "1h", "60d"])}
 TOOLS = st.fixed_dictionaries(
     {
         "risk": st.sampled_from(["read", "read", "write"]),
@@ -123,7 +131,7 @@ def policies(draw):
 
 
 def assert_no_wider(policy, budget, than_policy, than_budget):
-    assert than_budget.ttl is None or budget.ttl <= than_budget.ttl
+    assert budget.lifetime <= than_budget.lifetime
     for name in NAMES:
         for args in CALLS:
             narrow, wide = verdict(policy, name, args, budget), verdict(than_policy, name, args, than_budget)

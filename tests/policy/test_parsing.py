@@ -51,6 +51,7 @@ SECRET = "whsec_" + "c2VjcmV0" * 4
         ('"args.amount <= 10"', "!args.big ", 28, "quotes"),
         ("required: [invoice]", "requierd: [invoice]", 22, "Did you mean `required`?"),
         ("type: object", "type: objekt", 22, "not a valid"),
+        ("maximum: 800.5", "format: url", 22, "Unknown format: 'url'. Use one such as uri"),
         ("type: object", "$ref: other.json", 22, "self-contained"),
         ("spend: {paid: amount}", "spend: {paid: amount, calls: 2}", 24, "another name"),
         ("clerk: {}", "finance: {}", 4, "A group has this name"),

@@ -189,3 +189,9 @@ def test_only_undecidable_passes_through_the_evaluator(error):
             run()
     else:
         assert run().effect == "deny"
+
+
+def test_a_function_that_fails_logs_no_argument(caplog):
+    policy = one_tool(rules=[{"when": "args.text.substring(0, args.card) == 'x'", "then": "deny"}])
+    assert verdict(policy, "t", {"text": "x", "card": 4111_1111}).cause == "rule_error"
+    assert "41111111" not in caplog.text

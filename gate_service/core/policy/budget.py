@@ -14,6 +14,7 @@ from gate_service.core.policy.globs import TOOL_PATTERN, GlobTable, is_glob, may
 from gate_service.core.policy.quantities import format_amount, format_duration, parse_ceiling, parse_duration
 from gate_service.core.refusals import Refusal
 
+DEFAULT_TTL = parse_duration("30d")
 MAX_NARROWED_ITEMS = 10_000
 MAX_NARROWED_GLOBS = 100
 _NO_NEEDS = Bounds({})
@@ -85,6 +86,10 @@ class Budget:
     def id(self) -> str:
         return document_id(self.document)
 
+    @property
+    def lifetime(self) -> int:
+        return self.ttl or DEFAULT_TTL
+
     @cached_property
     def tools(self) -> list[str]:
         granted = [name for name, needs in self.needs.entries.items() if needs is not None]
@@ -149,7 +154,7 @@ class Budget:
     def _narrow_ttl(self, wanted: str | int) -> int:
         with _reading("ttl"):
             ttl = parse_duration(f"{wanted}s" if isinstance(wanted, int) else wanted)
-        _require(self.ttl is None or ttl <= self.ttl, "ttl")
+        _require(ttl <= self.lifetime, "ttl")
         return ttl
 
     def _narrow_ceilings(

@@ -22,10 +22,9 @@ class Change(NamedTuple):
 def compare(old: Policy, new: Policy) -> list[Change]:
     """Widenings come first."""
     changes = [
-        Change(True, f"approver {name}", f"may now sign in as {identity}")
+        Change(True, f"approver {name}", what)
         for name in old.approvers.keys() & new.approvers.keys()
-        for identity in new.approvers[name].identities
-        if old.person(identity) != name
+        for what in _approver(old, new, name)
     ]
     counterparts = list(_counterparts(old, new))
     for role in {*old.roles, *new.roles}:
@@ -40,6 +39,14 @@ def compare(old: Policy, new: Policy) -> list[Change]:
             elif before or after:
                 changes.append(Change(bool(after), where, f"added ({after.risk})" if after else "removed"))
     return sorted(set(changes), key=lambda change: (not change.widened, change))
+
+
+def _approver(old: Policy, new: Policy, name: str) -> Iterator[str]:
+    """New ways to act as this person. A URL may hold a password, so none is shown."""
+    before, after = old.approvers[name], new.approvers[name]
+    yield from (f"may now sign in as {each}" for each in after.identities if old.person(each) != name)
+    if set(after.notify) - set(before.notify):
+        yield "links go to a new `notify` URL"
 
 
 def _counterparts(old: Policy, new: Policy) -> Iterator[tuple[str, Tool | None, Tool | None]]:
@@ -61,9 +68,9 @@ def _role(old: Policy, new: Policy, role: str) -> Differences:
         yield before is None, "added" if before is None else "removed"
         return
     yield from _bounds([before.bounds], [after.bounds], before.bounds, after.bounds)
-    if before.ttl != after.ttl:
+    if before.lifetime != after.lifetime:
         was, now = (format_duration(ttl) if ttl else "unset" for ttl in (before.ttl, after.ttl))
-        yield after.ttl is None or (before.ttl is not None and after.ttl > before.ttl), f"ttl {was} -> {now}"
+        yield after.lifetime > before.lifetime, f"ttl {was} -> {now}"
     yield from _ceilings("limits", before.limits, after.limits)
     yield from _ceilings("daily", before.daily, after.daily)
 
@@ -115,19 +122,24 @@ def _named(tool: Tool) -> dict[str, Rule]:
     return rules
 
 
+def _has_own_approval(rule: Rule, tool: Tool) -> bool:
+    """A rule that allows a write still asks, once the run has read untrusted content."""
+    return rule.then == "allow" and tool.risk == "write" and rule.approval != tool.approval
+
+
 def _rules(old: Policy, new: Policy, before: Tool, after: Tool) -> Differences:
     was, now = _named(before), _named(after)
     displaced = [rule.approval for rule in before.rules if rule.then == "ask" or before.risk == "write"]
     displaced += [before.approval] * (before.risk == "write")
     for name in was.keys() - now.keys():
-        yield was[name].then != "allow", f"{name} is gone"
+        yield was[name].then != "allow" or _has_own_approval(was[name], before), f"{name} is gone"
     for name, rule in now.items():
         if name not in was:
             easier = (
                 wider for other in displaced for wider, _ in _approval(old, new, other, rule.approval, "")
             )
             yield rule.then == "allow" or (rule.then == "ask" and any(easier)), f"{name} is new"
-        elif rule.then == "ask" or (rule.then == "allow" and rule.approval != after.approval):
+        elif rule.then == "ask" or _has_own_approval(was[name], before) or _has_own_approval(rule, after):
             yield from _approval(old, new, was[name].approval, rule.approval, f"approval of {name}")
     kept = {name for name in was.keys() & now.keys() if now[name].then != "deny"}
     if [name for name in was if name in kept] != [name for name in now if name in kept]:
@@ -140,11 +152,33 @@ def _voices(policy: Policy, approval: Approval, escalated: bool) -> set[str]:
     return {*policy.deciders(approval, user=None, escalated=escalated), *mapped, *asked & {USER}}
 
 
+def _barred(policy: Policy, approval: Approval) -> set[str]:
+    """Those whom `not` keeps from deciding, as the run's user or through single sign-on too."""
+    excluded = set(approval.excluded)
+    people = (name for name in policy.approvers if excluded & {name, *policy.groups_of(name)})
+    mapped = (theirs for theirs, ours in policy.sso_groups.items() if ours in excluded)
+    return {*people, *(f"the provider's group {theirs}" for theirs in mapped)}
+
+
+def _unlisted_ways(old: Policy, new: Policy, before: Approval, after: Approval) -> Iterator[str]:
+    """What `_voices` cannot see, because it depends on who the user is or on the provider's groups."""
+    asked = set(after.asks(True))
+    open_ended = USER in asked or not asked.isdisjoint(new.sso_groups.values())
+    unbarred = _barred(old, before) - _barred(new, after)
+    yield from (f"`not` no longer covers {who}" for who in unbarred if open_ended or who not in old.approvers)
+    if USER in after.excluded or (open_ended and (after.quorum > 1 or after.excluded)):
+        for name in old.approvers.keys() & new.approvers.keys():
+            for identity in old.approvers[name].identities:
+                if new.person(identity) != name:
+                    yield f"{identity} and {name} now count as two people"
+
+
 def _approval(old: Policy, new: Policy, before: Approval, after: Approval, label: str) -> Differences:
     for escalated in False, True:
         was, now = _voices(old, before, escalated), _voices(new, after, escalated)
         yield from ((True, f"{label}: {voice} may now decide") for voice in now - was)
         yield from ((False, f"{label}: {voice} may no longer decide") for voice in was - now)
+    yield from ((True, f"{label}: {way}") for way in _unlisted_ways(old, new, before, after))
     for title in set(before.excluded).symmetric_difference(after.excluded):
         yield (
             title in before.excluded,

@@ -1,5 +1,6 @@
 """The CEL conditions of rules."""
 
+import logging
 import re
 from collections.abc import Mapping
 from functools import lru_cache
@@ -28,6 +29,9 @@ _TEXT_OR_COMMENT = re.compile(
 )
 _ARGUMENT = re.compile(r"\bargs\b((?:\s*\.\s*[A-Za-z_]\w*\b(?!\s*\())*)")
 _BOUND_BY_MACRO = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|map|filter)\s*\(\s*(\w+)")
+
+# The library logs why a function failed, in words that can quote an argument.
+logging.getLogger("cel").addFilter(lambda record: False)
 
 
 class Condition:

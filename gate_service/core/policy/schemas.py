@@ -25,6 +25,7 @@ _NOTES = {
     "contentSchema", "example", "nullable", "discriminator",
 }  # fmt: skip
 _KEYWORDS = _MAPS | _NESTED | _CHECKS | _NOTES
+_IGNORE_IT = "Adjust configuration to ignore unrecognized formats"
 
 
 def parse_schema(schema: dict[str, Any]) -> dict[str, Any]:
@@ -56,11 +57,14 @@ class Schema:
     def __init__(self, schema: dict[str, Any]) -> None:
         self.document = schema
         try:
-            self._validator = jsonschema_rs.validator_for(schema, validate_formats=True, offline=True)
+            self._validator = jsonschema_rs.validator_for(
+                schema, validate_formats=True, ignore_unknown_formats=False, offline=True
+            )
         except jsonschema_rs.ValidationError as error:
             place = ".".join(map(str, error.instance_path))
+            message = error.message.replace(_IGNORE_IT, "Use one such as uri, email, uuid or date-time.")
             raise ValueError(
-                f"This is not a valid, self-contained JSON Schema{place and ' at ' + place}: {error.message}"
+                f"This is not a valid, self-contained JSON Schema{place and ' at ' + place}: {message}"
             ) from None
 
     def misfit(self, args: dict[str, Any]) -> str | None:
