@@ -35,6 +35,10 @@ class Notice(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     def identity(self) -> tuple[str, str, int]:
         return self.route, self.kind, self.created_at
 
+    def is_stale(self, now: int) -> bool:
+        """A webhook's event is dropped unsent once its last retry is overdue, which bounds the backlog."""
+        return is_webhook(self.route) and now > self.created_at + WEBHOOK_LIFE + WEBHOOK_RETRY_CAP
+
 
 class Ledger(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     notices: tuple[Notice, ...] = ()
@@ -66,11 +70,11 @@ def report(ledger: Ledger, routes: Iterable[str], state: str, at: int) -> Ledger
 def plan(ledger: Ledger, call: CallRecord, routes: Routes, now: int) -> Ledger:
     """Owe people what the call and the policy now call for, and nothing else."""
     if call.state != "pending" or now >= call.deadline:
-        return Ledger(_withdraw(ledger.notices, set(), routes))
+        return Ledger(_withdraw(ledger.notices, set(), routes, now))
     awaited = routes.awaited(call, now)
     asking, approval = (call.asked_at, call.epoch), call.approval
     told, reminded = (set(ledger.told), ledger.reminded) if ledger.asking == asking else (set(), False)
-    notices = _withdraw(ledger.notices, told.intersection(awaited), routes)
+    notices = _withdraw(ledger.notices, told.intersection(awaited), routes, now)
 
     remind = approval.remind_after is not None and now >= call.asked_at + approval.remind_after
     first_asked = set(routes.awaited(call, call.asked_at))
@@ -89,13 +93,14 @@ def plan(ledger: Ledger, call: CallRecord, routes: Routes, now: int) -> Ledger:
     return Ledger(notices, asking, awaited, reminded or remind, timer)
 
 
-def _withdraw(notices: Iterable[Notice], awaited: set[str], routes: Routes) -> tuple[Notice, ...]:
-    """A notice that is no longer owed leaves no trace, unless it was tried."""
+def _withdraw(notices: Iterable[Notice], awaited: set[str], routes: Routes, now: int) -> tuple[Notice, ...]:
+    """A notice that is no longer owed leaves no trace, unless it was tried or waited too long."""
     kept = []
     for notice in notices:
-        if not notice.due or notice.route in (routes.by_key if is_webhook(notice.route) else awaited):
+        wanted = notice.route in (routes.by_key if is_webhook(notice.route) else awaited)
+        if not notice.due or (wanted and not notice.is_stale(now)):
             kept.append(notice)
-        elif notice.attempts:
+        elif wanted or notice.attempts:
             kept.append(replace(notice, status="failed", due=0))
     return tuple(kept)
 

@@ -133,9 +133,13 @@ class Courier:
         return owed
 
     def _is_owed(self, entry: str, call: CallRecord, notice: Notice) -> bool:
-        routes = routes_of(self.service.policy)
-        wanted = routes.by_key if is_webhook(notice.route) else routes.awaited(call, self.store.now())
-        return notice.route in wanted and entry == outbox.queue_entry(call.id, notice)
+        routes, now = routes_of(self.service.policy), self.store.now()
+        wanted = routes.by_key if is_webhook(notice.route) else routes.awaited(call, now)
+        return (
+            notice.route in wanted
+            and not notice.is_stale(now)
+            and entry == outbox.queue_entry(call.id, notice)
+        )
 
     async def _attempt(self, key: str, sending: Awaitable[None]) -> bool:
         """A failing route is logged when its trouble starts, changes and ends."""

@@ -26,11 +26,13 @@ def links(text):
 
 
 class Mailbox:
-    def __init__(self):
-        self.mails, self.port = [], free_port()
+    def __init__(self, **options):
+        self.mails, self.port, self._options = [], free_port(), options
 
     def __enter__(self):
-        self._server = Controller(self, hostname="127.0.0.1", port=self.port, ready_timeout=30)
+        self._server = Controller(
+            self, hostname="127.0.0.1", port=self.port, ready_timeout=30, **self._options
+        )
         self._server.start()
         return self
 

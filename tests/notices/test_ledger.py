@@ -49,6 +49,13 @@ def test_a_webhook_backs_off_to_an_hour_and_is_given_up_after_a_day():
     assert [(notice.status, notice.attempts) for notice in ledger.notices] == [("failed", len(times))]
 
 
+def test_an_event_that_was_never_reached_fails_once_its_last_retry_would_have():
+    routes = routes_of(parse_policy(b"webhooks: {wake: {url: '${U}', secret: '${S}'}}", None))
+    ledger, call = report(Ledger(), ["webhook/wake/1"], "denied", 1), replace(pending(), state="denied")
+    assert plan(ledger, call, routes, 25 * HOUR) == ledger
+    assert [(n.status, n.due) for n in plan(ledger, call, routes, 26 * HOUR).notices] == [("failed", 0)]
+
+
 def test_a_person_is_tried_every_two_minutes_for_as_long_as_the_call_waits():
     ledger = plan(Ledger(), pending(within=48 * HOUR), ROUTES, 1)
     times, gaps, _ = attempts_that_all_fail(ledger, "approver/owner/1", 48 * HOUR)

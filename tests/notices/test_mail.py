@@ -1,8 +1,14 @@
 """A real SMTP server, and the link from its mail in a real browser."""
 
+import ssl
+
+import pytest
+from aiosmtpd.smtp import AuthResult
+
 from tests.harness import eventually, ok
-from tests.notices.receivers import links
+from tests.notices.receivers import Mailbox, links
 from tests.notices.support import policy, run_for
+from tests.ops.support import certificate
 
 
 def mailing(receiver, mailbox, options=""):
@@ -40,3 +46,29 @@ def test_html_in_a_name_stays_text_in_an_html_mail(deploy, receiver, mailbox, br
         assert user in page.inner_text("body").replace("\u200b", "")
         assert page.locator("img").count() == 0
         assert len(links(page.locator("a").get_attribute("href"))) == 1
+
+
+@pytest.mark.filterwarnings("ignore:Session.login_data")
+@pytest.mark.parametrize("mode", ["starttls", "ssl"])
+def test_mail_logs_in_over_tls_and_only_to_a_trusted_server(deploy, receiver, tmp_path, monkeypatch, mode):
+    logins, tls = [], ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(*certificate(tmp_path))
+
+    def log_in(server, session, envelope, mechanism, login):
+        logins.append(tuple(login))
+        return AuthResult(success=True)
+
+    # The server counts only STARTTLS as encryption.
+    options = {"tls_context": tls} if mode == "starttls" else {"ssl_context": tls, "auth_require_tls": False}
+    with Mailbox(authenticator=log_in, **options) as mailbox:
+        url = f"mailtos://gate:s3cret%2F@127.0.0.1:{mailbox.port}?from=gate@example.com&to=o@example.com"
+        owner = {"groups": ["finance"], "notify": [f"{url}&mode={mode}"]}
+        site = deploy(policy(receiver, approvers={"owner": owner}))
+        refused = site.cli("notify", "test", "owner")
+        assert (refused.returncode, logins) == (1, [])
+        assert "SSLCertVerificationError" in refused.stdout
+
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert.pem"))
+        site.propose()
+        assert len(links(mailbox.wait()[0].get_content())) == 1
+        assert logins == [(b"gate", b"s3cret/")]

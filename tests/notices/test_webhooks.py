@@ -1,6 +1,7 @@
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
+from gate_service.core import notices
 from tests.harness import eventually, ok
 from tests.notices.receivers import SECRET
 from tests.notices.support import drain, statuses, webhook_policy
@@ -90,6 +91,15 @@ def test_a_hanging_webhook_holds_up_no_other(deploy, receiver):
     calls = [site.propose(args={"n": n}) for n in range(40)]
     receiver.wait("quick", 40)
     assert statuses(site, calls[0])["webhook slow", "call.pending"] == "queued"
+
+
+def test_a_backlog_that_has_outlived_its_retries_is_dropped_unsent(deploy, receiver, monkeypatch):
+    monkeypatch.setattr(notices, "WEBHOOK_LIFE", -2 * notices.WEBHOOK_RETRY_CAP)
+    site = deploy(webhook_policy(receiver))
+    call = site.propose()
+    eventually(lambda: statuses(site, call) == {("webhook wake", "call.pending"): "failed"})
+    drain(site)
+    assert not receiver.posts
 
 
 def test_a_webhook_that_leaves_the_policy_is_owed_nothing(deploy, receiver):
