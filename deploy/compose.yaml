@@ -4,6 +4,7 @@ name: gate
 services:
   gate:
     build: {context: .., dockerfile: deploy/Dockerfile}
+    env_file: .env
     environment:
       GATE_REDIS_URL: redis://redis:6379/0
       GATE_SECRET_KEYS: ${GATE_SECRET_KEYS:?make one with gate secrets generate}

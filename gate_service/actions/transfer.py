@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gate_service.actions.replicas import REPLICAS, live_replicas
-from gate_service.actions.ring import RING, RingState, open_state, require_keys
+from gate_service.actions.ring import RING, RingState, open_state
 from gate_service.actions.service import Service
 from gate_service.actions.startup import SetupError, make_store, read_keyring
 from gate_service.actions.tables import encode
@@ -20,7 +20,7 @@ from gate_service.core.keyring import Keyring
 from gate_service.core.policy import parse_policy
 from gate_service.core.sealing import Sealer
 from gate_service.settings import Settings
-from gate_service.store.backup_file import BackupReader, write_backup
+from gate_service.store.backup_file import BackupReader, require_backup_keys, write_backup
 from gate_service.store.contract import Commit, Conflict, Store, version
 from gate_service.store.redis import RedisStore
 from gate_service.store.redis_transfer import RedisSource, RedisTarget
@@ -136,7 +136,7 @@ async def _checked(pages: AsyncIterator[Page], held: Keyring, summary: Summary) 
         for position, (name, sealed, _) in enumerate(page.records):
             if name == RING.prefix:
                 state = open_state(held, sealed)
-                require_keys(held, state.needed)
+                require_backup_keys(held, state.needed)
                 summary.keys = state.needed
                 if state.moved:  # which is true of the store, and not of its copy
                     page.records[position] = (name, _seal_state(held, replace(state, moved=False)), 0)

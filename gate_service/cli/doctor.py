@@ -25,6 +25,7 @@ from gate_service.cli.operator import plain_errors
 from gate_service.cli.serve import check_settings
 from gate_service.cli.tables import printable
 from gate_service.core.policy import Policy
+from gate_service.core.policy.parsing import warnings_about
 from gate_service.core.routes import routes_of
 from gate_service.settings import Settings, is_loopback
 from gate_service.store.contract import Unavailable
@@ -83,6 +84,7 @@ async def _examine() -> list[Finding]:
     with checking("policy"):
         policy = read_policy(settings)
         found.append(Finding("ok", "policy", f"{settings.policy_file}, version {policy.version}."))
+        found += (Finding("warn", "policy", warning) for warning in warnings_about(policy))
         found += _channels(settings, policy)
     with checking("keys"):
         ring = read_keyring(settings)
@@ -112,7 +114,7 @@ def _files(settings: Settings) -> Iterator[Finding]:
             exposed = True
             advice = f"Other users can {can} {path}. Run: chmod {fix} {shlex.quote(str(path))}"
             yield Finding("FAIL", "files", advice)
-    if not exposed:
+    if not exposed and home.exists():
         yield Finding("ok", "files", f"No other user can read {home} or change the policy.")
 
 
@@ -161,6 +163,7 @@ def redis_exposure(url: str) -> str | None:
 def _store_advice(error: str) -> str:
     advice = {
         "moved": "`gate store move` closed this store.",
+        "Sentinel": "Check each address, the name, and any sentinel_password and ssl_ca_certs in the URL.",
         "SQLite": "Check the disk's free space, and who owns the file.",
         "OutOfMemory": "Redis is full. Run `gate audit archive`, or raise maxmemory.",
         "Authentication": "Check the user and the password in GATE_REDIS_URL.",

@@ -67,7 +67,7 @@ def retire(force: bool) -> None:
         if not keys:
             return ["There is no key to retire: none has been replaced."]
         return [
-            f"Resealed {resealed:,} records, and retired key {' and '.join(keys)}.",
+            f"Retired key {' and '.join(keys)}. Records resealed: {resealed:,}.",
             "Take it out of GATE_SECRET_KEYS when convenient, and keep it as long as earlier backups."
             if service.settings.secret_keys
             else f"Earlier backups need it, so it is now in {rotation.retired_file(service)}.",

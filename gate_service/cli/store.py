@@ -17,6 +17,7 @@ from gate_service.actions.views import moment
 from gate_service.cli.operator import operator, plain_errors
 from gate_service.settings import Settings
 from gate_service.store.files import publish
+from gate_service.store.redis import connect
 
 _ASKED_AGAIN = "Calls that were approved and had not run are pending again."
 
@@ -65,7 +66,7 @@ def restore(file: IO[bytes]) -> None:
         summary = _run(transfer.restore(Settings(), operator(), file))
     click.echo(f"Restored {_describe(summary)}")
     click.echo(_ASKED_AGAIN)
-    click.echo("What happened since is forgotten: revoke keys and passkeys, and set pauses, again.")
+    click.echo("What happened since is forgotten: repeat any revocation, pause or key rotation.")
 
 
 @store.command()
@@ -81,8 +82,13 @@ def move(target: str) -> None:
         url = None if target == "sqlite" else SecretStr(target)
         if url == settings.redis_url:
             raise click.ClickException("That is the store in use. GATE_REDIS_URL must name the old one.")
-        if url and not target.startswith(("redis", "unix://")):
-            raise click.ClickException("TARGET is `sqlite`, or a URL such as redis://HOST:6379/0.")
+        if url:
+            try:
+                connect(target)  # which only reads the URL
+            except ValueError:
+                raise click.ClickException(
+                    "TARGET is `sqlite`, or a URL such as redis://HOST:6379/0."
+                ) from None
         summary = _run(transfer.move(settings, settings.model_copy(update={"redis_url": url}), operator()))
     click.echo(f"Moved everything, with {summary.events:,} events. {_ASKED_AGAIN}")
     click.echo(f"{'Set GATE_REDIS_URL to the new store' if url else 'Unset GATE_REDIS_URL'}, and start Gate.")

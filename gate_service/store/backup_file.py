@@ -52,11 +52,7 @@ class BackupReader:
         if self._take(len(_FORMAT)) != _FORMAT:
             raise StoreError("This backup was written by a newer release of Gate. Upgrade Gate.")
         sealed = self._frame()
-        if (key := sealing_key_id(sealed)) not in ring.keys:
-            raise StoreError(
-                f"This backup is sealed with key {key}, which is not in the ring. "
-                "It needs the ring as it was when the backup was taken."
-            )
+        require_backup_keys(ring, [sealing_key_id(sealed)])
         self.header = msgspec.msgpack.decode(self._open(_HEADER, sealed), type=Header)
 
     async def pages(self) -> AsyncIterator[Page]:
@@ -82,6 +78,14 @@ class BackupReader:
             return self._sealer.open(name, sealed)
         except SealError:
             raise _damaged("a part of it was changed, moved or left out") from None
+
+
+def require_backup_keys(ring: Keyring, needed: list[str]) -> None:
+    if missing := [key for key in needed if key not in ring.keys]:
+        raise StoreError(
+            f"This backup needs key {' and '.join(missing)}, which is not in the ring. Add it to the ring. "
+            "`gate secrets retire` keeps the keys that it takes out of a file in GATE_HOME/keyring.retired."
+        )
 
 
 def _damaged(how: str) -> StoreError:

@@ -22,6 +22,9 @@ from tests.harness import eventually, free_port, ok, refusal
 from tests.ops.support import certificate, connect, fail, metric, succeed
 from tests.snippets import ROOT, snippet
 
+NGINX = shutil.which("nginx") or "/usr/sbin/nginx"  # Debian keeps it off a user's PATH
+REDIS = os.environ.get("REDIS_SERVER", "redis-server")
+
 
 def adapted(name, folder, changes):
     text = (ROOT / "deploy" / name).read_text()
@@ -47,7 +50,13 @@ def running(command, port):
             process.terminate()
 
 
-@pytest.mark.skipif(not shutil.which("nginx"), reason="needs nginx")
+def redis_with_tls(folder, port):
+    acl = adapted("users.acl", folder, {"PASSWORD": "s3cret/+"})
+    acl.write_text(f"{acl.read_text()}user tester on >tester ~* &* +@all\n")
+    changes = {"/etc/redis": folder, "/var/lib/redis": folder, "tls-port 6379": f"tls-port {port}"}
+    return running([REDIS, adapted("redis.conf", folder, changes), "--logfile", "redis.log"], port)
+
+
 def test_nginx_serves_two_replicas_over_tls_under_a_prefix(deploy, tmp_path):
     port, (cert, _) = free_port(), certificate(tmp_path)
     url = f"https://localhost:{port}/gate"
@@ -74,7 +83,7 @@ def test_nginx_serves_two_replicas_over_tls_under_a_prefix(deploy, tmp_path):
         headers = {"Authorization": f"Bearer {key}"}
         return site.enter_context(httpx.Client(base_url=url, headers=headers, verify=tls, trust_env=False))
 
-    with running(["nginx", "-c", main], port), ThreadPoolExecutor(4) as pool:
+    with running([NGINX, "-c", main], port), ThreadPoolExecutor(4) as pool:
         agent, owner = party(site.agent.key), party(site.approver.key)
         assert len({agent.get("/readyz").headers["x-request-id"].partition("-")[0] for _ in range(4)}) == 2
         for path in ("/metrics", "//metrics", "/%6detrics", "/x/..%2fmetrics", "/metrics%0a", "/%256detrics"):
@@ -112,16 +121,12 @@ def test_nginx_serves_two_replicas_over_tls_under_a_prefix(deploy, tmp_path):
 
 def test_redis_with_tls_and_an_acl_that_grants_all_that_is_used_and_no_more(deploy, tmp_path):
     port, (cert, _) = free_port(), certificate(tmp_path)
-    acl = adapted("users.acl", tmp_path, {"PASSWORD": "s3cret/+"})
-    granted = set(re.findall(r" \+([a-z|]+)", acl.read_text()))
-    acl.write_text(f"{acl.read_text()}user tester on >tester ~* +@all\n")
-    changes = {"/etc/redis": tmp_path, "/var/lib/redis": tmp_path, "tls-port 6379": f"tls-port {port}"}
-    server = [os.environ.get("REDIS_SERVER", "redis-server"), adapted("redis.conf", tmp_path, changes)]
+    granted = set(re.findall(r" \+([a-z|]+)", (ROOT / "deploy/users.acl").read_text()))
 
     def url(password="s3cret%2F%2B", query=f"?ssl_ca_certs={cert}", database=0):
         return f"rediss://gate:{password}@localhost:{port}/{database}{query}"
 
-    with running([*server, "--logfile", "redis.log"], port):
+    with redis_with_tls(tmp_path, port):
         with deploy(redis_url=url()) as site:
             ok(site.redeem(site.approved()))
             ok(site.agent.get("/v1/calls"))
@@ -146,6 +151,31 @@ def test_redis_with_tls_and_an_acl_that_grants_all_that_is_used_and_no_more(depl
             fail(result)
             assert advice in result.stdout
             assert not re.search("guess|s3cret", result.stdout + result.stderr)
+
+
+def test_sentinel_with_tls_and_a_user_of_its_own(deploy, tmp_path):
+    port, sentinel_port, (cert, key) = free_port(), free_port(), certificate(tmp_path)
+    user = snippet("docs/deployment.md", "text", containing="user finder").replace("PASSWORD", "f1nder")
+    (config := tmp_path / "sentinel.conf").write_text(
+        f"bind 127.0.0.1\nport 0\ntls-port {sentinel_port}\ntls-auth-clients no\ntls-replication yes\n"
+        f"tls-cert-file {cert}\ntls-key-file {key}\ntls-ca-cert-file {cert}\n"
+        f"dir {tmp_path}\nlogfile sentinel.log\nuser default off\n{user}\n"
+        f"sentinel monitor main 127.0.0.1 {port} 1\n"
+        "sentinel auth-user main tester\nsentinel auth-pass main tester\n"
+    )
+    url = f"rediss+sentinel://gate:s3cret%2F%2B@localhost:{sentinel_port}/main/0"
+    url += f"?sentinel_username=finder&sentinel_password=f1nder&ssl_ca_certs={cert}"
+    with (
+        redis_with_tls(tmp_path, port),
+        running([REDIS, config, "--sentinel"], sentinel_port),
+        deploy(redis_url=url) as site,
+    ):
+        ok(site.redeem(site.approved()))
+        for wrong in url.replace("f1nder", "guess"), url.partition("&ssl_ca_certs")[0]:
+            result = site.cli("doctor", GATE_REDIS_URL=wrong)
+            fail(result)
+            assert "sentinel_password" in result.stdout and "ssl_ca_certs" in result.stdout
+            assert not re.search("guess|f1nder|s3cret", result.stdout + result.stderr)
 
 
 async def write_during_a_backup(site):

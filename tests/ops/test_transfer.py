@@ -272,6 +272,7 @@ def test_moving_to_redis_loses_nothing_and_closes_the_old_store(empty, tmp_path)
     (earlier := tmp_path / "earlier.jsonl").write_text(succeed(gate("audit", "export")))
     before = contents(old.settings)
     redis.client.set("gate:r:other", "x")
+    assert "TARGET is" in fail(gate("store", "move", "redis://127.0.0.1:port"))
     assert "not empty" in fail(gate("store", "move", redis.url))
     succeed(gate("secrets", "rotate"))  # a move that failed leaves the old store open
     succeed(gate("secrets", "retire", "--force"))
@@ -290,3 +291,13 @@ def test_moving_to_redis_loses_nothing_and_closes_the_old_store(empty, tmp_path)
     )
     succeed(gate("audit", "verify", export, "--public-key", public_key, "--checkpoint", earlier))
     assert '"restored"' in export.read_text()
+
+
+def test_a_backup_from_before_a_key_was_retired_says_where_that_key_is(deploy, tmp_path):
+    site, backup = deploy(), tmp_path / "backup"
+    succeed(site.cli("secrets", "rotate"))
+    succeed(site.cli("store", "backup", backup))
+    succeed(site.cli("secrets", "retire"))
+    assert "keyring.retired" in fail(site.cli("store", "check", backup))
+    keys = "".join((site.home / name).read_text() for name in ("keyring", "keyring.retired"))
+    succeed(site.cli("store", "check", backup, GATE_SECRET_KEYS=keys))
