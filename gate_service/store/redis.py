@@ -153,7 +153,7 @@ class RedisStore(Store):
             await self.sync()
 
     async def _follow_sentinel(self, pool: SentinelConnectionPool) -> None:
-        """redis-py asks only when it connects, but a deposed primary goes on taking writes that will be lost."""
+        """redis-py asks only when it connects, but a deposed primary goes on taking doomed writes."""
         while not self._closed:
             await asyncio.sleep(LOOK_AGAIN)
             with suppress(RedisError, OSError):

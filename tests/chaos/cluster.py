@@ -2,15 +2,17 @@
 
 import asyncio
 import json
+import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import httpx
 
 from gate_client import Gate
+from gate_service.actions.indexes import DEADLINES
 from gate_service.actions.keys import create_key
 from gate_service.actions.startup import initialise, open_service
 from gate_service.actions.transactions import transact
@@ -28,7 +30,6 @@ PARTIES = {
     "bot": ("agent", ("support",)),
     "prober": ("agent", ("support",)),
     "worker": ("executor", (), ("refund",)),
-    "admin": ("admin",),
     **dict.fromkeys(("owner", "deputy", "keeper"), ("approver",)),
 }
 
@@ -87,6 +88,12 @@ class Cluster(ExitStack):
     def await_ready(self):
         for replica in self.replicas:
             eventually(lambda replica=replica: self.is_ready(replica), timeout=60, interval=0.05)
+
+    def live_calls(self):
+        if self.store == "redis":
+            return self.pair.primary.client.zcard(f"gate:i:{DEADLINES}")
+        with closing(sqlite3.connect(self.policy_file.with_name("gate.db"), timeout=30)) as db:
+            return db.execute("SELECT count(*) FROM entries WHERE name = ?", [DEADLINES]).fetchone()[0]
 
     @contextmanager
     def load(self, seed, agents):

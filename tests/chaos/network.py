@@ -104,10 +104,11 @@ class _Near(_End):
 
     async def _dial(self):
         busy = [link.target for link in self.hop.links]
-        for self.target in sorted(self.hop.targets, key=busy.count):
+        for target in sorted(self.hop.targets, key=busy.count):
+            self.target = target
             with suppress(OSError):
                 dial = asyncio.get_running_loop().create_connection
-                _, self.peer = await dial(lambda: _Far(self), "127.0.0.1", self.target)
+                _, self.peer = await dial(lambda: _Far(self), "127.0.0.1", target)
                 self.peer.write(b"".join(self.early))
                 return
         self.transport.abort()

@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 import msgspec
+from msgspec.structs import replace
 
 from gate_service.actions.audit_files import read_lines
 from tests.chaos.checker import Event, Evidence
@@ -41,11 +42,7 @@ def run(folder, store, *, seed, calls, faults, agents, kinds=None, without=None,
                 recoveries[fault.__name__].append(_recover(cluster))
             _await_calls(cluster.ledger, calls)
         say(f"{time.time() - began:5.0f} s {cluster.ledger.calls_ended():8,} calls  the load has stopped")
-        admin = cluster.gate("admin")
-        eventually(
-            lambda: not any(admin.calls(state) for state in ("pending", "approved", "running")), 60, 0.3
-        )
-        time.sleep(1)  # a listing shows a call as lapsed a little before a worker records that
+        _await_workers(cluster)
         files, verified = _export(cluster)
         return Result(_evidence(cluster, files, began), dict(recoveries), verified)
 
@@ -53,6 +50,13 @@ def run(folder, store, *, seed, calls, faults, agents, kinds=None, without=None,
 def _await_calls(ledger, wanted):
     while (done := ledger.calls_ended()) < wanted:
         eventually(lambda: ledger.calls_ended() > done, timeout=60, interval=0.1)
+
+
+def _await_workers(cluster):
+    """Nobody reads the calls that were abandoned, so only the workers can end them."""
+    give_up = time.monotonic() + 60
+    while cluster.live_calls() and time.monotonic() < give_up:
+        time.sleep(0.2)
 
 
 def _recover(cluster):
@@ -79,9 +83,6 @@ def _evidence(cluster, files, began):
             has_secret |= SECRET.encode() in line
             if line.startswith(b'{"seq":'):
                 log.append(_decode(line))
-    lost = [
-        [msgspec.structs.replace(_decode(body), seq=seq) for seq, body in tail.items()]
-        for tail in cluster.lost
-    ]
+    lost = [[replace(_decode(body), seq=seq) for seq, body in tail.items()] for tail in cluster.lost]
     output = {replica.log.name: replica.log.read_text() for replica in cluster.replicas}
     return Evidence(cluster.ledger.entries(), log, lost, began, time.time(), output, has_secret)

@@ -87,7 +87,7 @@ class Pair(ExitStack):
         self.primary.hop.silence(REPLICATION)
 
     def fail_over(self, crash):
-        """Sentinel loses the primary, which has crashed or else still serves Gate, and promotes the standby."""
+        """Sentinel loses the primary, which has crashed or still serves Gate, and promotes the standby."""
         old = self.primary
         old.hop.silence(REPLICATION, SENTINEL)
         if crash:

@@ -1,12 +1,13 @@
 """Short seeded runs, and proof that each of the checker's checks can fail."""
 
 import copy
+import dataclasses
 
 import pytest
 from msgspec.structs import replace
 
 from tests.chaos import faults
-from tests.chaos.checker import Evidence, check
+from tests.chaos.checker import check
 from tests.chaos.ledger import Entry
 from tests.chaos.rules import RUN_LIMIT, SECRET
 from tests.chaos.run import run
@@ -108,8 +109,6 @@ def crash_a_client(evidence):
     ],
 )
 def test_the_checker_sees_doctored_evidence(on_redis, doctor, broken):
-    evidence = Evidence(
-        *copy.deepcopy([getattr(on_redis.evidence, name) for name in Evidence.__match_args__])
-    )
+    evidence = copy.deepcopy(dataclasses.replace(on_redis.evidence))  # without what it has cached
     doctor(evidence)
     assert broken in check(evidence)
