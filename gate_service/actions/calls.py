@@ -57,6 +57,8 @@ def may_decide(policy: Policy, caller: Caller, call: CallRecord, now: int) -> bo
     as_user = caller.kind == "host"
     if as_user and (call.host != caller.name or call.user is None):
         return False
+    if as_user and caller.via == "key" and call.role not in caller.roles:
+        return False
     return caller.kind in ("host", "approver") and policy.may_decide(
         call.approval,
         call.user or "" if as_user else caller.name,
@@ -70,7 +72,7 @@ def may_decide(policy: Policy, caller: Caller, call: CallRecord, now: int) -> bo
 def may_see(policy: Policy, caller: Caller, call: CallRecord, now: int) -> bool:
     match caller.kind:
         case "agent":
-            return call.agent == caller.name
+            return call.agent == caller.name and (call.host is not None or call.role in caller.roles)
         case "executor":
             return any(fnmatchcase(call.tool, tool) for tool in caller.tools)
         case "admin" | "operator" | "service":
@@ -82,7 +84,7 @@ def may_see(policy: Policy, caller: Caller, call: CallRecord, now: int) -> bool:
 async def find_call(txn: Txn, call_id: str) -> CallRecord:
     """The call as it stands now, if the caller has a part in it."""
     call = await txn.get(CALLS, call_id) if len(call_id) == 32 else None
-    if not isinstance(call, CallRecord):
+    if call is None:
         raise Refusal("not_found")
     # First up to date, because the present policy decides who is asked.
     call = await refresh(txn, call)
@@ -169,6 +171,8 @@ async def step(
     was_live, was_open = (old.state in LIVE, old.state in OPEN) if old else (True, False)
     if was_live and new.state not in LIVE:
         new = replace(new, deadline=txn.now + txn.service.settings.retention)
+    if old and new.state == "blocked" and (contents := await txn.get(CONTENTS, new.id)):
+        txn.put(CONTENTS, new.id, replace(contents, args_json=None))
     new = await _keep_joinable(txn, new)
     txn.put(CALLS, new.id, new)
     before, after = indexes.entries(old) if old else set(), indexes.entries(new)
@@ -199,7 +203,7 @@ async def _keep_joinable(txn: Txn, call: CallRecord) -> CallRecord:
 
 async def purge_call(txn: Txn, call_id: str) -> None:
     call = await txn.get(CALLS, call_id)
-    if isinstance(call, CallRecord) and call.state not in LIVE and call.deadline <= txn.now:
+    if call and call.state not in LIVE and call.deadline <= txn.now:
         txn.put(CALLS, call_id, None)
         txn.put(CONTENTS, call_id, None)
         outbox.forget(txn, call_id)

@@ -26,16 +26,14 @@ async def cancel(txn: Txn, call_id: str) -> CallRecord:
 
 
 async def end_run(service: Service, caller: Caller, run_id: str, agent: str | None) -> Run:
-    """The run's own record stops every redeem; its pending calls are then cleared from people's inboxes."""
+    """The run's own record stops every redeem; its open calls are then cancelled."""
     run = await transact(service, caller, _mark_ended, run_id, agent)
 
     async def clear(txn: Txn, call_id: str) -> None:
         await _withdraw(txn, await find_call(txn, call_id), cause="run_ended")
 
-    async for page in scan_calls(service, f"pending/agent/{run.agent}"):
-        await asyncio.gather(
-            *(transact(service, SERVICE, clear, call.id) for call in page if call.run == run.id)
-        )
+    async for page in scan_calls(service, f"open/{run.agent}/{run.id}"):
+        await asyncio.gather(*(transact(service, SERVICE, clear, call.id) for call in page))
     return run
 
 

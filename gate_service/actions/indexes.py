@@ -1,7 +1,8 @@
 """The indexes that list a call. They follow from its record alone, so they cannot drift from it."""
 
-from gate_service.core.calls import LIVE, CallRecord
+from gate_service.core.calls import LIVE, OPEN, CallRecord
 from gate_service.core.policy import USER
+from gate_service.core.runs import STANDING
 
 DEADLINES = "deadlines"  # calls that are open or running
 PURGE = "purge"  # the names of finished calls and of runs, by when they are deleted
@@ -23,6 +24,8 @@ def entries(call: CallRecord) -> set[tuple[str, str]]:
         found.add((DEADLINES, stamp(call.deadline, call.id)))
     else:
         found.add((PURGE, stamp(call.deadline, f"call/{call.id}")))
+    if call.state in OPEN and not call.run.startswith(STANDING):
+        found.add((f"open/{call.agent}/{call.run}", entry))
     if call.state == "pending":
         found.add((f"pending/agent/{call.agent}", entry))
         for asked in (*(call.approval.by or (ANYONE,)), *call.approval.escalate_to):

@@ -1,8 +1,9 @@
 """The stop switch. Every proposal and redeem commits against its record, so it holds everywhere at once."""
 
 from gate_client import models
-from gate_service.actions.tables import PAUSES
+from gate_service.actions.tables import PAUSES, RETRIES, RETRY_LIFE
 from gate_service.actions.transactions import Txn
+from gate_service.core.calls import Alias
 from gate_service.core.refusals import Refusal
 from gate_service.core.runs import Pauses
 
@@ -28,6 +29,10 @@ async def pause(txn: Txn, what: models.Pause) -> models.Pauses:
 async def resume(txn: Txn, what: models.Pause) -> models.Pauses:
     """Lift the one pause that is named, or with no name all of them."""
     before, named = await _current(txn), (what.tool, what.agent)
+    if retry := txn.retry_key():
+        if await txn.get(RETRIES, retry):  # or a late retry would lift a pause that was set since
+            return _view(before)
+        txn.put(RETRIES, retry, Alias(""), expires_at=txn.now + RETRY_LIFE)
     pairs = tuple(pair for pair in before if any(named) and pair != named)
     if pairs != before:
         _save(txn, pairs)

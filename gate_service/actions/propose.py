@@ -18,7 +18,7 @@ from gate_service.actions.calls import (
 from gate_service.actions.pauses import why_paused
 from gate_service.actions.redeem import charge, is_retried_redeem, over_budget, redeem_call, start
 from gate_service.actions.runs import budget_of, describe_run, own_run, why_closed
-from gate_service.actions.tables import CALLS, CONTENTS, DENIALS, JOINABLE
+from gate_service.actions.tables import CALLS, CONTENTS, DENIALS, JOINABLE, RETRIES, RETRY_LIFE
 from gate_service.actions.transactions import Txn
 from gate_service.actions.views import call_view
 from gate_service.core import calls
@@ -28,11 +28,8 @@ from gate_service.core.policy import judge
 from gate_service.core.refusals import Refusal
 from gate_service.core.runs import RunRecord
 
-RETRY_LIFE = 10 * 60_000
-
 
 async def propose(txn: Txn, proposal: Proposal, args: Arguments) -> Call:
-    """A call's id is a keyed hash of what names it, so a repeat finds the call without a search."""
     caller, name = txn.caller, txn.service.hasher.name
     caller.require("agent")
     txn.about |= {"agent": caller.name, "tool": proposal.tool, "args_hash": args.hash}
@@ -40,15 +37,16 @@ async def propose(txn: Txn, proposal: Proposal, args: Arguments) -> Call:
     txn.about |= describe_run(run)
     quotas.check(txn)
 
-    retry_id = caller.idempotency_key and name(b"retry", caller.key_id, caller.idempotency_key)
-    if retry_id and (call := await _follow(txn, await txn.get(CALLS, retry_id, likely_absent=True))):
+    retry = txn.retry_key()
+    if retry and (call := await _follow(txn, await txn.get(RETRIES, retry, likely_absent=True))):
         if (call.run, call.tool, call.args_hash) != (run.id, proposal.tool, args.hash):
             raise Refusal("idempotency_conflict")
         return await _repeat(txn, call, proposal, args)
 
+    # An id is random or covers the arguments, so no token, link or decision can come to mean other ones.
     own_id = proposal.call_id and name(b"call", run.agent, run.id, proposal.call_id, proposal.tool, args.hash)
     if own_id:
-        call = await _follow(txn, await txn.get(CALLS, own_id, likely_absent=True))
+        call = await _follow(txn, Alias(own_id), likely_absent=True)
     else:
         key = joinable_key(txn, run.agent, run.id, proposal.tool, args.hash)
         call = await _follow(txn, await txn.get(JOINABLE, key, likely_absent=True))
@@ -57,16 +55,15 @@ async def propose(txn: Txn, proposal: Proposal, args: Arguments) -> Call:
         answer = await _repeat(txn, call, proposal, args)
         quotas.take(txn, run.agent, 0)
     else:
-        answer = await _create(txn, proposal, args, run, own_id, retry_id or secrets.token_hex(16))
-    if retry_id and answer.id != retry_id:
-        txn.put(CALLS, retry_id, Alias(answer.id), expires_at=txn.now + RETRY_LIFE)
+        answer = await _create(txn, proposal, args, run, own_id)
+    if retry:
+        txn.put(RETRIES, retry, Alias(answer.id), expires_at=txn.now + RETRY_LIFE)
     return answer
 
 
-async def _follow(txn: Txn, found: CallRecord | Alias | None) -> CallRecord | None:
-    if isinstance(found, Alias):
-        found = await txn.get(CALLS, found.call)
-    return await refresh(txn, found) if isinstance(found, CallRecord) else None
+async def _follow(txn: Txn, alias: Alias | None, *, likely_absent: bool = False) -> CallRecord | None:
+    call = alias and await txn.get(CALLS, alias.call, likely_absent=likely_absent)
+    return await refresh(txn, call) if call else None
 
 
 async def _repeat(txn: Txn, call: CallRecord, proposal: Proposal, args: Arguments) -> Call:
@@ -78,9 +75,7 @@ async def _repeat(txn: Txn, call: CallRecord, proposal: Proposal, args: Argument
     return call_view(txn.service, txn.caller, call, grant=grant)
 
 
-async def _create(
-    txn: Txn, proposal: Proposal, args: Arguments, run: RunRecord, own_id: str | None, other_id: str
-) -> Call:
+async def _create(txn: Txn, proposal: Proposal, args: Arguments, run: RunRecord, own_id: str | None) -> Call:
     now, tool = txn.now, proposal.tool
     budget = await budget_of(txn, run)
     verdict = judge(
@@ -100,7 +95,7 @@ async def _create(
     in_clear = msgspec.json.encode((verdict.destinations, verdict.reads, verdict.writes, verdict.clear))
     call = CallRecord(
         # What blocked a call may pass, so a blocked call does not use up the caller's own id.
-        id=other_id if refusal else own_id or other_id,
+        id=own_id if own_id and not refusal else secrets.token_hex(16),
         tool=tool,
         args_hash=args.hash,
         run=run.id,

@@ -108,4 +108,4 @@ async def _merged(
 
 async def _load(service: Service, entries: list[str]) -> list[CallRecord | None]:
     ids = [unstamp(entry).removeprefix(CALLS.prefix) for entry in entries]
-    return [call if isinstance(call, CallRecord) else None for call in await service.load_many(CALLS, ids)]
+    return await service.load_many(CALLS, ids)

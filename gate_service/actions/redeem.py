@@ -26,9 +26,13 @@ async def redeem(txn: Txn, redemption: Redemption, args: Arguments) -> Grant:
     if token is None:
         raise Refusal("bad_token")
     call = await find_call(txn, token.call)
-    if redemption.tool != token.tool:
+    if (token.tool, token.args_hash) != (call.tool, call.args_hash):
+        raise Refusal("bad_token")
+    if call.state == "blocked":
+        raise calls.why_not(call)
+    if redemption.tool != call.tool:
         raise Refusal("wrong_tool", call=call.id)
-    if args.hash != token.args_hash:
+    if args.hash != call.args_hash:
         differing = args.differing_from(stored_args(await txn.service.load(CONTENTS, call.id)) or {})
         detail = f"These arguments differ from those that were proposed: {', '.join(differing)}."
         raise Refusal("wrong_args", detail, call=call.id, arguments=differing)
@@ -79,7 +83,7 @@ async def start(
         started_at=txn.now,
         deadline=txn.now + txn.service.settings.report_within,
         redeemer=_party(txn),
-        redeem_retry=_retry(txn),
+        redeem_retry=txn.retry_key(),
     )
     fields = describe_verdict(verdict, run)
     running = await step(txn, stored, running, "redeemed", approved_by=call.approved_by, **fields)
@@ -103,7 +107,7 @@ def over_budget(txn: Txn, run: RunRecord, verdict: Verdict) -> Refusal | None:
 
 
 def is_retried_redeem(txn: Txn, call: CallRecord) -> bool:
-    return call.state == "running" and call.redeem_retry is not None and call.redeem_retry == _retry(txn)
+    return call.state == "running" and call.redeem_retry is not None and call.redeem_retry == txn.retry_key()
 
 
 async def report(txn: Txn, call_id: str, outcome: Outcome) -> Call:
@@ -129,10 +133,6 @@ async def report(txn: Txn, call_id: str, outcome: Outcome) -> Call:
 
 def _party(txn: Txn) -> str:
     return f"{txn.caller.kind}/{txn.caller.name}"
-
-
-def _retry(txn: Txn) -> str | None:
-    return txn.caller.idempotency_key and f"{txn.caller.key_id}/{txn.caller.idempotency_key}"
 
 
 def _grant(call: CallRecord, verdict: Verdict) -> Grant:

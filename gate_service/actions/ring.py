@@ -57,6 +57,8 @@ async def follow_ring(service: Service, held: Keyring | None = None) -> None:
     sealed = await service.store.read(RING.prefix)
     if held is None and version(sealed) == service.ring_version:
         return
+    if not sealed and service.ring_version:
+        raise Unavailable("It has lost its data. Restore a backup into it, or restart Gate to begin afresh.")
     held = held or service.held_keys
     if sealed:
         state = open_state(held, sealed)

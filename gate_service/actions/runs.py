@@ -84,8 +84,7 @@ async def open_run(txn: Txn, request: RunRequest) -> Run:
     if request.id and request.id.startswith(STANDING):
         raise Refusal("bad_request", f"Ids that begin with `{STANDING}` are kept for standing runs.")
     agent = request.agent or caller.name
-    retry = caller.idempotency_key or secrets.token_hex(16)
-    run_id = request.id or txn.service.hasher.name(b"run", caller.key_id, retry)
+    run_id = request.id or txn.retry_key() or secrets.token_hex(16)
     run = await find_run(txn, agent, run_id)
     if run is None:
         return _create(txn, request, agent, run_id)
@@ -94,8 +93,12 @@ async def open_run(txn: Txn, request: RunRequest) -> Run:
         raise Refusal("run_conflict")
     txn.about |= describe_run(run)
     budget = await budget_of(txn, run)
-    if (narrowed := _narrow(txn, budget, request.budget)).id != budget.id:
-        budget, size = narrowed, _document_size(narrowed)
+    # A narrowing that was accepted once may name what it, or a later one, has since taken away.
+    asked = _narrowing_ids(txn, request.budget)
+    if not set(asked) <= set(run.narrowings):
+        narrowed = _narrow(txn, budget, request.budget)
+        run = replace(run, narrowings=(*run.narrowings[:1], *run.narrowings[1:][-6:], *asked))
+        budget, size = narrowed, 0 if narrowed.id == budget.id else _document_size(narrowed)
         expires_at = min(run.expires_at, run.opened_at + budget.ttl) if budget.ttl else run.expires_at
         run = replace(run, budget=budget.id, expires_at=expires_at, size=run.size + size)
         quotas.take(txn, agent, size)
@@ -148,6 +151,7 @@ def _create(txn: Txn, request: RunRequest, agent: str, run_id: str) -> Run:
         budget.id,
         request.user,
         host=caller.name if caller.kind == "host" else None,
+        narrowings=_narrowing_ids(txn, request.budget),
         opened_at=txn.now,
         expires_at=expires_at,
         purge_at=expires_at + max(retention, LONGEST_CALL),
@@ -164,6 +168,10 @@ def _narrow(txn: Txn, budget: Budget, narrowing: Narrowing | None) -> Budget:
     budget = budget.narrow(narrowing) if narrowing else budget
     _cite(txn, budget)
     return budget
+
+
+def _narrowing_ids(txn: Txn, narrowing: Narrowing | None) -> tuple[str, ...]:
+    return (txn.service.hasher.name(b"narrowing", narrowing.model_dump_json()),) if narrowing else ()
 
 
 def _cite(txn: Txn, budget: Budget) -> None:

@@ -11,6 +11,8 @@ from gate_service.core.runs import Pauses, RunRecord
 
 T = TypeVar("T")
 
+RETRY_LIFE = 10 * 60_000
+
 encode = msgspec.msgpack.Encoder().encode
 
 
@@ -41,9 +43,10 @@ class Recent(OrderedDict[str, T]):
         return value
 
 
-CALLS: Table[CallRecord | Alias] = Table("call", CallRecord | Alias, remembered=True)
+CALLS: Table[CallRecord] = Table("call", CallRecord, remembered=True)
 CONTENTS: Table[Contents] = Table("contents", Contents)
 JOINABLE: Table[Alias] = Table("joinable", Alias)
+RETRIES: Table[Alias] = Table("retry", Alias)  # what a request with an `Idempotency-Key` did
 DENIALS: Table[Denial] = Table("denial", Denial)
 RUNS: Table[RunRecord] = Table("run", RunRecord, remembered=True)
 PAUSES: Table[Pauses] = Table("pauses", Pauses, remembered=True)

@@ -123,6 +123,11 @@ class Txn:
         self.commit.events.append((event.run or "", _encode_event(event)))
         self._steps.append((kind, event.state or ""))
 
+    def retry_key(self) -> str | None:
+        """The same for a request and its retries. None if it came without an `Idempotency-Key`."""
+        header = self.caller.idempotency_key
+        return header and self.service.hasher.name(b"retry", self.caller.key_id, header)
+
     def admit(self, refusal: Refusal) -> bool:
         """Whether this refusal may take room in the store. One that is part of a flood is only counted."""
         if self._admitted is None:

@@ -28,9 +28,10 @@ class Vote(msgspec.Struct, frozen=True, omit_defaults=True):
     as_user: bool = False
     sso_groups: tuple[str, ...] = ()
     reason: str | None = None
+    escalated: bool = False
 
 
-class CallRecord(msgspec.Struct, frozen=True, omit_defaults=True, tag="call", gc=False):
+class CallRecord(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     id: str
     tool: str
     args_hash: str
@@ -68,7 +69,7 @@ class CallRecord(msgspec.Struct, frozen=True, omit_defaults=True, tag="call", gc
         return after is not None and now >= self.asked_at + after
 
 
-class Alias(msgspec.Struct, frozen=True, tag="alias"):
+class Alias(msgspec.Struct, frozen=True):
     """Another name that leads to a call."""
 
     call: str
@@ -112,6 +113,7 @@ def enter_epoch(call: CallRecord, epoch: str, now: int) -> CallRecord:
 
 
 def cast(call: CallRecord, vote: Vote, policy: Policy, now: int) -> CallRecord:
+    vote = replace(vote, escalated=call.escalated(now))
     call = replace(call, votes=(*(other for other in call.votes if other.by != vote.by), vote))
     if vote.decision == "deny":
         return replace(call, state="denied")
@@ -140,7 +142,7 @@ def _counts(vote: Vote, call: CallRecord, policy: Policy) -> bool:
         call.approval,
         vote.by,
         user=call.user,
-        escalated=call.escalated(vote.at),
+        escalated=vote.escalated,
         as_user=vote.as_user,
         sso_groups=vote.sso_groups,
     )

@@ -20,6 +20,7 @@ class RunRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     budget: str | None = None  # a standing run has none of its own, and follows its role
     user: str | None = None
     host: str | None = None
+    narrowings: tuple[str, ...] = ()  # hashes of the first and the last few
     opened_at: int = 0
     expires_at: int = 0
     purge_at: int = 0

@@ -44,7 +44,7 @@ async def to_refusal(scope: Scope, error: Exception, caller: Caller | None = Non
     try:
         if not isinstance(error, Unavailable):
             await record_refusal(service, caller, refusal)
-    except Unavailable:
+    except (Unavailable, SealError, Refusal):
         refusal = Refusal("unavailable")
     if refusal.code == "unavailable" and not refusal.recorded:
         service.floods.tally(caller, refusal)  # it reaches the log when the store is back

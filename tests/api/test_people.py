@@ -95,3 +95,21 @@ def test_a_pause_can_name_a_tool_or_an_agent(site):
         assert party.post("/v1/calls", json={"tool": tool, "args": {}}).json()["cause"] == "paused"
     assert ok(admin.post("/v1/resume", json={"tool": "ref*"}))["pauses"] == [{"agent": "other"}]
     site.propose("refund")
+
+
+def test_a_retried_resume_does_not_lift_a_later_pause(site):
+    admin, retry = site.party("root", "admin"), {"Idempotency-Key": "same"}
+    ok(admin.post("/v1/resume", headers=retry))
+    ok(admin.post("/v1/pause"))
+    assert ok(admin.post("/v1/resume", headers=retry))["pauses"] == [{}]
+
+
+def test_an_escalated_yes_still_counts_when_the_call_is_asked_again(deploy):
+    asks = "by: [owner, deputy], escalate: {to: [clerk], after: 300ms}, quorum: 1"
+    policy = POLICY.replace("by: [finance], quorum: 2", asks)
+    site = deploy(policy)
+    call = site.propose()
+    eventually(lambda: vote(site, "clerk", call).is_success, interval=0.1)
+    site.set_policy(policy.replace("quorum: 1", "quorum: 2"))
+    ok(vote(site, "owner", call))
+    assert ok(site.redeem(call))["approved_by"] == ["clerk", "owner"]

@@ -100,7 +100,7 @@ def test_ending_a_run_stops_all_of_its_calls(deploy, store):
     elsewhere = site.propose()
     assert ok(site.agent.post("/v1/runs/chat/end"))["ended"]
     assert (site.get(pending)["state"], site.get(elsewhere)["state"]) == ("cancelled", "pending")
-    assert refusal(site.redeem(approved)) == "blocked"
+    assert refusal(site.redeem(approved)) == "cancelled"
     assert ok(open_run(site.agent, id="chat"))["ended"]
     assert blocked(site.agent, run="chat") == "run_ended"
 
@@ -125,3 +125,21 @@ def test_a_policy_with_errors_leaves_the_old_one_in_force(deploy, caplog):
     assert site.propose("search")["state"] == "approved"
     site.set_policy(POLICY.replace("search", "find"))
     assert blocked(site.agent) == "tool"
+
+
+def test_a_narrowing_can_be_repeated_after_it_or_a_later_one_took_effect(deploy, store):
+    site = deploy(POLICY, store)
+    wide = {"id": "chat", "budget": {"limits": {"calls": 4}}}
+    ok(open_run(site.agent, **wide))
+    narrow = ok(open_run(site.agent, id="chat", budget={"limits": {"calls": 2}}))
+    assert ok(open_run(site.agent, **wide)) == narrow
+
+
+def test_a_key_has_no_part_in_the_calls_of_a_role_that_it_lacks(deploy, store):
+    site = deploy(POLICY, store)
+    assert refusal(site.redeem(site.approved(), by=site.party("bot", "agent", ["guest"]))) == "not_found"
+    ok(open_run(site.party("shop", "host", ["support"]), id="chat", agent="bot", user="customer-1"))
+    call, lesser = site.propose("cancel_order", run="chat"), site.party("shop", "host", ["guest"])
+    assert (
+        refusal(lesser.post(f"/v1/calls/{call['id']}/decision", json={"decision": "approve"})) == "not_found"
+    )

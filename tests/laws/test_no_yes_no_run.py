@@ -1,6 +1,7 @@
 import pytest
 
 from gate_client import Blocked, Denied, GateError, InvalidToken, Pending, Unavailable
+from gate_service.actions.tables import CONTENTS
 from gate_service.store.contract import ABSENT, Commit
 from tests.harness import POLICY, eventually, ok, refusal
 
@@ -34,6 +35,7 @@ def test_a_tool_that_is_withdrawn_during_the_wait_is_blocked(site, run_refund, r
     with pytest.raises(Blocked):
         run_refund(site, call)
     assert ran == []
+    assert site.run(site.service.load(CONTENTS, call["id"])).args_json is None
 
 
 def test_a_rule_that_errors_is_a_no(deploy):

@@ -1,6 +1,8 @@
 import pytest
 
 from gate_client import InvalidToken
+from gate_service.core.tokens import Token
+from gate_service.store.contract import ABSENT, Commit
 from tests.harness import ok, refusal
 
 
@@ -33,3 +35,20 @@ def test_another_spelling_of_the_same_number_runs(site):
 
 def test_a_token_is_bound_to_its_tool(site):
     assert refusal(site.redeem(site.approved() | {"tool": "send_mail"})) == "wrong_tool"
+
+
+def test_a_token_cannot_spend_the_approval_of_a_call_with_other_contents(site):
+    refund, read = site.propose(), site.propose("search", {})
+    crossed = site.service.tokens.sign(Token(read["id"], "refund", refund["args_hash"], 2**50))
+    assert refusal(site.redeem(refund | {"token": crossed})) == "bad_token"
+
+
+def test_the_id_of_a_lost_call_never_names_another(site):
+    def propose(amount):
+        body = {"tool": "refund", "args": {"amount": amount}}
+        return ok(site.agent.post("/v1/calls", json=body, headers={"Idempotency-Key": "same"}))
+
+    lost, store = propose(1), site.service.store
+    site.run(store.commit(Commit(store.epoch, put={f"call/{lost['id']}": (ABSENT, 0)})))
+    site.service.guesses.clear()
+    assert propose(9999)["id"] != lost["id"]
