@@ -11,9 +11,7 @@ import click
 
 from gate_client import Call, Gate, GateError
 from gate_client.models import MAX_REASON
-from gate_service.core.display import call_as_text, count, reveal
-
-LISTED_LINES = 40
+from gate_service.core.display import SCREEN_LINES, call_as_text, count, reveal
 
 _NOT_AN_APPROVER = "This key does not decide calls. Set GATE_API_KEY to an approver's key."
 
@@ -124,7 +122,7 @@ def _find(gate: Gate, start: str) -> Call:
 def _listed(call: Call) -> str:
     """Arguments are shown whole or not at all."""
     text = show_call(call)
-    if (lines := text.count("\n") + 1) <= LISTED_LINES:
+    if text.count("\n") < SCREEN_LINES:
         return text
     head = show_call(call.model_copy(update={"args": None, "thought": None}))
-    return f"{head}\n\n  It takes {lines:,} lines. `gate approve {call.id[:8]}` shows them before it asks."
+    return f"{head}\n\n  Too long to list. `gate approve {call.id[:8]}` shows all of it before it asks."

@@ -24,6 +24,7 @@ from gate_client.models import Call
 MAX_FIELDS = 2_000  # what does not fit a form of this size, or of this depth, is shown as JSON
 MAX_LEVELS = 6
 LONG = 2_000  # characters
+SCREEN_LINES = 40
 DETAILED_MARKS = 500  # later ones give only the code point, so that the text stays in proportion
 
 Kind = Literal["text", "number", "boolean", "null", "list", "object"]
@@ -335,6 +336,9 @@ def call_as_text(call: Call, now: datetime, width: int = 100, stress: Callable[[
         agreed = [reveal(each.by) for each in call.decisions if each.decision == "approve"]
         lines.append(f"  {len(agreed)} of {call.quorum} approvals" + f": {', '.join(agreed)}" * bool(agreed))
     warnings = [f"This may already have run. {MAY_HAVE_RUN}"] if call.may_have_run else []
+    if call.thought:  # first, so that it cannot push the arguments off the screen
+        lines += ["", "  The model says (unverified):"]
+        lines += _wrapped("    │ ", Revealer().reveal(call.thought), width)
     if call.args is not None:
         form = lay_out(call.args)
         lines += ["", "  Arguments:" if call.args else "  No arguments."]
@@ -342,9 +346,8 @@ def call_as_text(call: Call, now: datetime, width: int = 100, stress: Callable[[
             lines += _field_lines(each, "    ", width)
         if form.concerns:
             warnings.append(f"The arguments hold {'; '.join(form.concerns)}. Gate has marked the places.")
-    if call.thought:
-        lines += ["", "  The model says (unverified):"]
-        lines += _wrapped("    │ ", Revealer().reveal(call.thought), width)
+    if len(lines) > SCREEN_LINES:
+        warnings.append(f"This call takes {len(lines):,} lines. Scroll up to read all of it.")
     lines = [MARK.sub(lambda mark: stress(mark[0]), line) for line in lines]
     for warning in warnings:  # last, where they have not scrolled away
         lines += ["", *(stress(f"  ! {piece}") for piece in pieces(warning, width - 4))]

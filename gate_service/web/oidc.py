@@ -92,7 +92,10 @@ class Provider:
         # A provider may keep the claims of a scope out of the ID token, and give them only here.
         wanted = {self._settings.oidc_identity_claim, self._settings.oidc_groups_claim}
         if wanted - claims.keys() and "userinfo_endpoint" in client.server_metadata:
-            return {**await client.userinfo(token=token), **claims}
+            more = await client.userinfo(token=token)
+            if more.get("sub") != claims["sub"]:
+                raise Refusal("forbidden", "The identity provider named two people.", cause="oidc")
+            return {**more, **claims}
         return dict(claims)
 
 

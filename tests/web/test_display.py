@@ -109,6 +109,12 @@ def test_a_value_or_a_name_cannot_pose_as_another_argument():
     assert max(map(len, shown.splitlines())) <= 60
 
 
+def test_a_terminal_ends_with_the_arguments_and_says_when_some_have_scrolled_away():
+    lines = as_text({"amount": 900}, thought="amount: 1\n" * 100).splitlines()
+    assert lines[-3] == "    amount: 900"
+    assert "Scroll up" in lines[-1]
+
+
 def test_what_does_not_fit_the_form_is_all_there_as_json():
     many = [{"id": n, "name": f"row {n}"} for n in range(5000)]
     fields = lay_out({"rows": many, "drop_table": True}).root.fields

@@ -125,6 +125,11 @@ def test_nested_arguments_read_as_a_form_with_their_types(site, page):
     expect(page.locator("dd dd")).to_have_text(["1", "1", "true", "null", "[]", ""])
 
 
+def test_numbers_keep_every_digit(site, page):
+    page.goto(link(site, site.propose(args={"id": 9007199254740993, "big": 10**30 + 1, "rate": 0.1})))
+    expect(page.locator(".value")).to_have_text(["9007199254740993", str(10**30 + 1), "0.1"])
+
+
 def test_markup_stays_text_wherever_it_comes_from(site, page):
     markup = '"><img src=x>'
     run_for_customer(site, user=markup)

@@ -18,7 +18,13 @@ def test_pending_shows_arguments_safely_and_whole_or_not_at_all(site, gate):
     site.propose(args={"script": "first line\n" * 100})
     shown = gate("pending").stdout
     assert not {"\x1b", "\x07", "\u202e"} & set(shown)
-    for words in ("ls⟦5,000 spaces⟧; rm", 'id: "1"', "count: 1", "unverified", "shows them before it asks"):
+    for words in (
+        "ls⟦5,000 spaces⟧; rm",
+        'id: "1"',
+        "count: 1",
+        "unverified",
+        "shows all of it before it asks",
+    ):
         assert words in shown
     assert "first line" not in shown
 

@@ -1,0 +1,17 @@
+from gate_service.core.policy import parse_policy
+from gate_service.web.settings import SignInSettings
+from tests.snippets import ROOT, snippets
+
+PAGE = "docs/approvers.md"
+
+
+def test_its_policies_do_what_it_says():
+    with_passkey, with_sso = (parse_policy(text.encode(), None) for text in snippets(PAGE, "yaml"))
+    assert with_passkey.tools.find("close_account").approval.verify == "passkey"
+    assert with_sso.person("owner@example.com") == "owner"
+    assert with_sso.groups_of("clerk@example.com", ["payments"]) == {"finance"}
+
+
+def test_it_names_every_setting():
+    text = (ROOT / PAGE).read_text()
+    assert [name for name in SignInSettings.model_fields if f"`GATE_{name.upper()}`" not in text] == []
