@@ -26,8 +26,6 @@ class Definition(Binder):
         super().__init__(function, name, ())
         self._computed = computed or {}
         parameters = self.signature.parameters
-        if hasattr(function, "gate_tool"):
-            raise ConfigError(f"{self.name} is gated already. A toolbox takes the plain function.")
         if any(parameter.kind not in _BY_NAME for parameter in parameters.values()):
             raise ConfigError(f"{self.name} has *args, **kwargs or a positional-only parameter.")
         if unknown := self._computed.keys() - parameters.keys():

@@ -1,5 +1,6 @@
 """A call from end to end, without I/O. The decorators, the Toolbox and the integrations all use this."""
 
+import inspect
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -30,7 +31,7 @@ def execute(
     outcome: Judge | None = None,
 ) -> Flow[T]:
     """Propose, wait, redeem, call `body` with the approved JSON arguments, and report."""
-    approved = named_snapshot(tool, args)
+    approved = _snapshot(tool, args)
     grant = yield from _start(session, tool, approved, run, call_id, thought, wait)
     return (yield from perform(session, grant, lambda: body(approved), outcome))
 
@@ -46,12 +47,13 @@ def start(
     wait: float | None = None,
 ) -> Flow[Grant]:
     """Propose, wait and redeem, for a caller that runs the tool elsewhere and then calls `report`."""
-    return (yield from _start(session, tool, named_snapshot(tool, args), run, call_id, thought, wait))
+    return (yield from _start(session, tool, _snapshot(tool, args), run, call_id, thought, wait))
 
 
 def perform(session: Session, grant: Grant, body: Callable[[], T], outcome: Judge | None = None) -> Flow[T]:
     try:
         result: T = yield Invoke(body, grant)
+        _refuse_coroutine(grant.tool, result)
     except Exception as error:
         yield from steps.settle(session, grant, "failed", error)
         raise
@@ -72,7 +74,16 @@ def perform(session: Session, grant: Grant, body: Callable[[], T], outcome: Judg
     return result
 
 
-def named_snapshot(tool: str, args: Mapping[str, Any]) -> dict[str, Any]:
+def _refuse_coroutine(tool: str, result: object) -> None:
+    """Its work would start after the call had ended, and be on record as a success whatever came of it."""
+    if inspect.iscoroutine(result):
+        result.close()
+        raise errors.ConfigError(
+            f"{tool} returned a coroutine, which was not run. Gate an `async def`, or use AsyncGate.execute."
+        )
+
+
+def _snapshot(tool: str, args: Mapping[str, Any]) -> dict[str, Any]:
     try:
         return snapshot(args)
     except errors.BadArguments as refusal:

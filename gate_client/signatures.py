@@ -25,6 +25,8 @@ class Binder:
         self.name: str = name or getattr(function, "__name__", "")
         if not callable(function) or not self.name:
             raise ConfigError("A tool is a function with a name. Give another name as `name=`.")
+        if isinstance(getattr(function, "gate_tool", None), str):  # a mock has every attribute
+            raise ConfigError(f"{self.name} is gated already, and would ask twice. Give the plain function.")
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise ConfigError(f"{self.name} is a generator, so its body would run after its call had ended.")
         self.is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
@@ -34,10 +36,8 @@ class Binder:
         self._context = {context} if isinstance(context, str) else set(context)
         if unknown := self._context - set(self.signature.parameters):
             raise ConfigError(f"{self.name} has no parameter {min(unknown)!r} to treat as context.")
-        first = next(iter(self.signature.parameters), None)
-        owner = getattr(function, "__qualname__", "").rpartition(".")[0]
-        if first in ("self", "cls") and owner and not owner.endswith("<locals>"):
-            self._context.add(first)
+        self._first = next(iter(self.signature.parameters), None)
+        self._owner = getattr(function, "__qualname__", "").rpartition(".")[0]
 
     def bind(
         self, args: tuple[Any, ...], kwargs: Mapping[str, Any], *, omit_unpassed_none: bool = False
@@ -48,7 +48,7 @@ class Binder:
         bound.apply_defaults()
         shown: dict[str, Any] = {}
         for name, value in bound.arguments.items():
-            if name in self._context or _is_framework_context(value):
+            if name in self._context or self._is_receiver(name, value) or _is_framework_context(value):
                 continue
             if omit_unpassed_none and value is None and name not in passed:
                 continue
@@ -60,6 +60,13 @@ class Binder:
             else:
                 shown[name] = bound.arguments[name] = _private(name, value)
         return shown, partial(self.function, *bound.args, **bound.kwargs)
+
+    def _is_receiver(self, name: str, value: object) -> bool:
+        """The name is not enough: a static or bound method can have an ordinary parameter called `cls`."""
+        if name != self._first or name not in ("self", "cls"):
+            return False
+        kind = value if isinstance(value, type) else type(value)
+        return any(base.__qualname__ == self._owner for base in kind.__mro__)
 
 
 def _is_framework_context(value: object) -> bool:

@@ -12,9 +12,10 @@ from gate_client import flow, runs, steps
 from gate_client.client import Client
 from gate_client.definitions import Computed, Definition, Style
 from gate_client.drivers import adrive, drive
-from gate_client.errors import BadArguments, Blocked, ConfigError, GateError, RequestError
+from gate_client.errors import BadArguments, Blocked, ConfigError, GateError, Refused, RequestError
 from gate_client.exchange import Flow
 from gate_client.results import jsonable
+from gate_client.session import seconds
 from gate_client.sources import Sources
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -28,7 +29,7 @@ class ToolError(Exception):
 class _Toolbox:
     def __init__(self, gate: Client, *, wait: float | None = None) -> None:
         self._session, self._connections = gate._session, gate._connections
-        self._wait = gate._session.wait if wait is None else wait
+        self._wait = gate._session.wait if wait is None else seconds("wait", wait)
         self._tools: dict[str, Definition] = {}
         self._sources = Sources()
 
@@ -152,6 +153,8 @@ def _as_text(result: object) -> str:
 
 def _explain(name: str, error: Exception, started: bool) -> str:
     if isinstance(error, GateError):
+        if not isinstance(error, Refused):  # a bad key, say, of which only the model would hear
+            steps.log.error("A tool call met a fault of the program: %s", error)
         if started:
             return f"The call to {name} started, but stopped at a step of its own. {error.for_model}"
         error.tool = name if name.isprintable() and len(name) <= 128 else None

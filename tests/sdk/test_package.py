@@ -9,6 +9,7 @@ import gate_client
 from gate_client import AsyncGate, ConfigError, Denied, Gate, run_id
 from gate_client.exchange import LONGEST_PAUSE, pauses
 from gate_client.models import RunId
+from tests.snippets import ROOT
 
 
 @pytest.fixture(autouse=True)
@@ -23,6 +24,13 @@ def test_the_exported_names():
         "snapshot", "GateError", "ConfigError", "RequestError", "Refused", "Denied", "Blocked", "Pending",
         "Expired", "Cancelled", "AlreadyUsed", "InvalidToken", "BadArguments", "Unavailable",
     }  # fmt: skip
+
+
+@pytest.mark.timeout(600)  # mypy's first run reads pydantic and httpx
+def test_a_type_checker_accepts_right_use_and_no_other():
+    command = [sys.executable, "-m", "mypy", "tests/sdk/typed_use.py"]
+    checked = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stdout + checked.stderr
 
 
 def test_both_clients_have_the_same_methods():

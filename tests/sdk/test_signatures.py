@@ -141,3 +141,26 @@ def test_what_cannot_be_gated_is_refused_at_once():
     assert "generator" in str(raised(ConfigError, Gate().tool, rows))
     assert "name=" in str(raised(ConfigError, Gate().tool, "refund"))
     assert "'db'" in str(raised(ConfigError, Gate().tool(context=["db"]), order))
+
+
+def test_a_static_methods_parameter_named_cls_is_shown(scene):
+    class Airline:
+        @staticmethod
+        @scene.gate.tool(wait=0)
+        def refund(cls): ...
+
+    assert asked_for(scene, Airline.refund, "first").args == {"cls": "first"}
+
+
+def test_a_function_is_not_gated_twice(scene):
+    once = scene.gate.require_token(lambda: None, name="refund")
+    assert "gated already" in str(raised(ConfigError, scene.gate.tool, once))
+
+
+def test_a_coroutine_behind_a_plain_wrapper_does_not_outlive_its_call(scene):
+    async def search():
+        scene.ran.append(1)
+
+    hidden = scene.gate.tool(lambda: search(), name="search")
+    assert "coroutine" in str(raised(ConfigError, hidden))
+    assert (scene.ran, scene.states()) == ([], ["failed"])

@@ -197,3 +197,22 @@ def test_what_cannot_be_offered_is_refused_at_registration():
     assert "JSON Schema" in str(raised(ConfigError, tools.add, opaque))
     assert "*args" in str(raised(ConfigError, tools.add, lambda *args: None))
     assert "gated already" in str(raised(ConfigError, tools.add, Gate().tool(fine)))
+
+
+def test_a_methods_parameter_named_cls_is_shown(scene):
+    class Airline:
+        def refund(self, cls: str):
+            scene.ran.append(cls)
+
+    tools = Toolbox(scene.gate, wait=0)
+    tools.add(Airline().refund)
+    assert "waiting" in tools.execute("refund", {"cls": "first"})
+    assert (scene.asked().args, scene.ran) == ({"cls": "first"}, [])
+
+
+def test_a_fault_of_the_program_is_logged_too(scene, caplog):
+    tools = Toolbox(Gate(scene.site.url, "no-such-key"))
+    tools.add(lambda: scene.ran.append(1), name="search")
+    assert ("did not run" in tools.execute("search", ""), scene.ran) == (True, [])
+    assert "valid API key" in caplog.text
+    assert "wait" in str(raised(ConfigError, Toolbox, scene.gate, wait=-1))
