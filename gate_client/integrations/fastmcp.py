@@ -15,6 +15,7 @@ from mcp import MCPError
 from mcp.server import ServerRequestContext
 
 from gate_client import AsyncGate, BadArguments, Gate, GateError, run_id
+from gate_client.integrations.attempt import refuse_decorated
 from gate_client.integrations.mcp_waiting import RETRY_FOR, WAIT, Caller, answer, outcome
 
 ANSWERS = "(answers)"  # no parameter can have this name
@@ -73,6 +74,9 @@ class GateMiddleware(Middleware):
 
         async def execute(wait: float) -> ToolResult:
             tool, args = self._prefix + message.name, dict(message.arguments or {})
+            if context.fastmcp_context:
+                own = await context.fastmcp_context.fastmcp.local_provider.get_tool(message.name)
+                refuse_decorated(tool, getattr(own, "fn", None))
             if ANSWERS in args:
                 raise BadArguments(f"No argument may be named {ANSWERS}.")
             # A tool that asked the client something runs again with the answers, so they are arguments too.

@@ -1,4 +1,8 @@
-"""Gate as LangChain middleware, which also fits LangGraph's `ToolNode`."""
+"""Gate as LangChain middleware, which also fits LangGraph's `ToolNode`.
+
+LangChain has no public hook between validating arguments and calling the function, so this module uses a
+few private names of `BaseTool`.
+"""
 
 import math
 from collections.abc import Awaitable, Callable, Collection
@@ -102,7 +106,7 @@ class GateMiddleware(AgentMiddleware[Any, Any, Any]):
 def _with(tool: BaseTool, **methods: object) -> BaseTool:
     """A copy with other methods. The body stays bound to the original, which may keep state."""
     twin = tool.model_copy()
-    vars(twin).update(_run=tool._run, _arun=tool._arun, **methods)
+    vars(twin).update({"_run": tool._run, "_arun": tool._arun} | methods)
     return twin
 
 
@@ -124,10 +128,11 @@ def _message_of(request: ToolCallRequest) -> AIMessage | None:
 def _invalid(tool: BaseTool, call: ToolCall, error: Exception) -> Any:
     """Let the tool treat bad arguments in its usual way, with no path to its body."""
 
-    def fail(*_: object) -> None:
+    def fail(*_: object, **__: object) -> None:
         raise error
 
-    return BaseTool.run(_with(tool, _to_args_and_kwargs=fail), call["args"], tool_call_id=call["id"])
+    failing = _with(tool, _to_args_and_kwargs=fail, _run=fail)
+    return BaseTool.run(failing, call["args"], tool_call_id=call["id"])
 
 
 def _answer(call: ToolCall, refusal: NotRun) -> ToolMessage:

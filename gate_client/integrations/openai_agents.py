@@ -9,6 +9,7 @@ import asyncio
 import copy
 import inspect
 import json
+import logging
 import math
 import weakref
 from collections.abc import Callable, Iterable
@@ -25,6 +26,8 @@ from gate_client import AsyncGate, BadArguments, Blocked, Call, ConfigError, Gat
 from gate_client.integrations.attempt import Attempt, NotRun, Values, refuse_decorated
 
 RunOf = Callable[[Any], object]
+
+log = logging.getLogger("gate_client")
 
 
 def gated(
@@ -151,6 +154,9 @@ class _Guard:
         except NotRun as refusal:
             setattr(context, _DEFAULT_FAILURE_HANDLED_ATTR, True)  # a refusal need not fit an output schema
             return refusal.for_model
+        except GateError as error:  # the SDK tells the model that something went wrong, and nobody what
+            log.error("The call to %s failed: %s", invocation.attempt.tool, error)
+            raise
 
 
 class _Validator:

@@ -124,3 +124,17 @@ async def test_a_tools_own_interrupt_gets_through(agent, desk, exempt, states):
     [told] = (await asking.resume(claim=True)).told
     assert told == "approved" if exempt else "already started" in told
     assert desk.states() == states
+
+
+async def test_a_langchain_that_validates_elsewhere_runs_nothing(agent, desk, monkeypatch):
+    @tool
+    def refund(amount: int) -> str:
+        """Refund."""
+        desk.ran.append(amount)
+        return "refunded"
+
+    monkeypatch.delattr(BaseTool, "_to_args_and_kwargs")
+    monkeypatch.setattr(BaseTool, "run", lambda self, args, **_: self._run(**args, config={}))
+    with pytest.raises(AttributeError, match="_to_args_and_kwargs"):
+        await agent(refund).start([[("c1", "refund", {"amount": 5})]])
+    assert desk.ran == []

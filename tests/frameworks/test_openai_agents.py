@@ -126,3 +126,9 @@ async def test_an_outage_releases_nothing(deploy):
 def test_a_tool_that_cannot_be_gated_is_refused_at_once(tool, cause):
     with pytest.raises(ConfigError, match=cause):
         gated(Gate(), [tool])
+
+
+async def test_a_bad_key_is_logged(desk, caplog):
+    tools = gated(Gate(desk.site.url, "no-such-key"), [function_tool(pay)])
+    assert "paid" not in await told(tools, {"amount": 5})
+    assert "valid API key" in caplog.text

@@ -171,3 +171,15 @@ async def test_a_restarted_server_resumes_the_call(site):
     async with started() as client:
         assert not (await client.call_tool("refund", args)).is_error
     assert site.ran(args) == ["refund"]
+
+
+async def test_a_tool_with_a_gate_decorator_asks_nobody(site, gate, server):
+    @server.tool
+    @gate.tool(wait=0)
+    def refund(order: str) -> None:
+        site.note("refund", {"order": order})
+
+    args, shown = order(), []
+    async with Client(server._mcp_server, elicitation_callback=approving(site, shown)) as client:
+        assert refused(await client.call_tool("refund", args), "decorator too")
+    assert (site.ran(args), shown) == ([], [])
