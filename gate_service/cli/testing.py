@@ -16,10 +16,12 @@ from gate_client.models import Choice
 from gate_service.cli.embedded import Embedded
 from gate_service.core.callers import KeyKind
 from gate_service.core.policy import parse_policy
-from gate_service.core.policy.source import read_yaml
+from gate_service.core.policy.source import Node, read_yaml
 
 AGENT = "agent"
 POLL = 0.02
+
+_as_json = msgspec.json.Encoder(decimal_format="number").encode
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +33,34 @@ class Cue:
 
 
 def _silenced(source: bytes) -> bytes:
-    """The policy without its addresses, so that a test notifies nobody and needs no secret."""
-    parse_policy(source, None)  # so that a mistake is reported with its own line
-    policy = read_yaml(source).value | {"channels": {}, "webhooks": {}}
-    approvers = policy.get("approvers", {})
-    policy["approvers"] = {name: (approver or {}) | {"notify": []} for name, approver in approvers.items()}
-    return msgspec.json.Encoder(decimal_format="number").encode(policy)
+    """A copy of the policy without its addresses, so that a test notifies nobody and needs no secret."""
+    parse_policy(source, None)
+    root = read_yaml(source)
+    root.children.pop("channels", None)
+    root.children.pop("webhooks", None)
+    if approvers := root.children.get("approvers"):
+        for approver in approvers.children.values():
+            approver.children.pop("notify", None)
+    text, line = bytearray(), 1
+
+    def write(node: Node, key: str | int) -> None:
+        """In flow style, with each value on the line that it had, which a refusal may name."""
+        nonlocal line
+        text.extend(b"\n" * (node.line - line))
+        line = max(line, node.line)
+        if isinstance(key, str):
+            text.extend(_as_json(key) + b": ")
+        if not isinstance(node.value, dict | list):
+            text.extend(_as_json(node.value))
+            return
+        text.extend(b"{" if isinstance(node.value, dict) else b"[")
+        for name, child in node.children.items():
+            write(child, name)
+            text.extend(b",")
+        text.extend(b"}" if isinstance(node.value, dict) else b"]")
+
+    write(root, 0)
+    return bytes(text)
 
 
 class Rehearsal:
@@ -58,6 +82,8 @@ class Rehearsal:
         patience: float = 30,
         **settings: Any,
     ) -> None:
+        if isinstance(policy, str) and policy.endswith((".yaml", ".yml")) and "\n" not in policy:
+            raise ConfigError(f"A string is read as the policy's text. For a file, give Path({policy!r}).")
         source = policy.read_bytes() if isinstance(policy, Path) else policy.encode()
         (home / "gate.yaml").write_bytes(_silenced(source))
         self.asked: list[Call] = []

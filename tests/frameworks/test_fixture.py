@@ -100,17 +100,26 @@ def test_a_production_policy_keeps_its_rules_and_loses_its_addresses(start_gate)
         roles: [support]
         spend: {refunded: amount}
         schema: {properties: {amount: {maximum: 0.3}, note: {enum: [no, "1", "zwrot ż 🙂"]}}}
+        rules:
+        # A refusal names this rule by its line.
+        - when: >
+            args.amount
+            > 0.2
+          then: deny
+        - {when: "true", then: ask}
     """
     policy = start_gate(source)._server.service.policy
     assert (policy.approvers["owner"].notify, policy.channels, policy.webhooks) == ((), {}, {})
     served, written = policy.document, parse_policy(source.encode(), None).document
     assert served["roles"] == written["roles"]
-    assert served["tools"][0] | {"lines": None} == written["tools"][0] | {"lines": None}
+    assert served["tools"] == written["tools"]
 
 
 def test_mistakes_are_named(start_gate):
     with pytest.raises(Exception, match="rolez"):
         start_gate("rolez: {}")
+    with pytest.raises(ConfigError, match="give Path"):
+        start_gate("gate.yaml")
     with pytest.raises(ConfigError, match="no role 'boss'"):
         start_gate(POLICY, role="boss")
     with pytest.raises(ConfigError, match="no approver 'boss'"):
