@@ -9,7 +9,7 @@ const { GATE_URL = "http://127.0.0.1:8420", GATE_API_KEY } = process.env;
 const tools = {
   async issue_refund({ order_id, amount }) {
     await appendFile("refunds.log", `${order_id} ${amount}\n`);
-    return "refunded";
+    return { refunded: order_id };
   },
 };
 
@@ -23,6 +23,9 @@ function parseExactly(json) {
   const isMarked = (value) => typeof value === "string" && value.startsWith(mark);
   return JSON.parse(marked, (_, value) => (isMarked(value) ? BigInt(value.slice(mark.length)) : value));
 }
+
+// JSON.stringify throws on a BigInt, which a tool may well return.
+const stringify = (data) => JSON.stringify(data, (_, value) => (typeof value === "bigint" ? String(value) : value));
 
 // Every try carries the same Idempotency-Key, so a lost reply does not lose the approval.
 async function post(path, body) {
@@ -54,14 +57,16 @@ async function execute(request) {
   const grant = await post("/v1/redeem", request); // the very text that `args` was read from
   if (!grant.ok) return { refused: grant.code };
 
-  const outcome = await tools[tool](args, grant).then(
-    (result) => ({ status: "succeeded", result }),
-    (error) => ({ status: "failed", result: String(error) }),
-  );
-  const report = await post(`/v1/calls/${grant.id}/outcome`, JSON.stringify(outcome));
+  let outcome;
+  try {
+    outcome = { status: "succeeded", result: await tools[tool](args, grant) };
+  } catch (error) {
+    outcome = { status: "failed", result: String(error) };
+  }
+  const report = await post(`/v1/calls/${grant.id}/outcome`, stringify(outcome));
   return { ...outcome, reported: report.ok };
 }
 
 const answer = await execute(await text(process.stdin));
-console.log(JSON.stringify(answer));
+console.log(stringify(answer));
 process.exitCode = answer.status === "succeeded" ? 0 : 1;

@@ -48,7 +48,7 @@ def test_it_runs_once_after_approval_with_every_digit(node):
     node.site.decide(call)
     assert node(call, ARGS | {"order_id": ORDER - 1}) == {"refused": "wrong_args"}
     assert node.refunds() == []
-    assert node(call) == {"status": "succeeded", "result": "refunded", "reported": True}
+    assert node(call) == {"status": "succeeded", "result": {"refunded": str(ORDER)}, "reported": True}
     assert node(call) == {"refused": "already_used"}
     assert node.refunds() == [f"{ORDER} 0.1"]
     assert node.site.get(call)["state"] == "succeeded"
