@@ -82,7 +82,7 @@ def _fail_over(cluster, dice, crash):
         eventually(lambda gate=gate: gate.get(probe.call).epoch != epoch, interval=0.05)
     probe.redeem_again()
     # Nothing more may reach the old primary once its events have been copied.
-    eventually(lambda: all(link.silent or b"PING" in link.opening for link in list(pair.standby.hop.links)))
+    eventually(lambda: not any(link.carries() for link in list(pair.standby.hop.links)))
     cluster.lost.append(pair.rejoin())
 
 
@@ -147,13 +147,9 @@ def reload_policy(cluster, dice):
     time.sleep(dice.uniform(0, 0.6))
     cluster.rules = STRICT if cluster.rules == LENIENT else LENIENT
     cluster.policy_file.write_text(cluster.rules.text)
-    version = cluster.rules.version
     for replica in cluster.replicas:
-        eventually(lambda log=replica.log: _last_policy(log).startswith(version), interval=0.05)
-
-
-def _last_policy(log):
-    return log.read_text().rpartition('"Policy ')[2]
+        gate = cluster.gate("prober", replica)
+        eventually(lambda gate=gate: gate.allowed_tools([cluster.rules.name]), interval=0.05)
 
 
 def archive_log(cluster, dice):

@@ -9,6 +9,7 @@ SECRET = "4000-1234-5678-9010"  # in every call's arguments, and to be found in 
 
 
 class Rules(NamedTuple):
+    name: str  # also that of a tool which only this policy has
     free_up_to: int
     two_above: int
 
@@ -23,6 +24,7 @@ class Rules(NamedTuple):
 approvers: {{owner: {{groups: [finance]}}, deputy: {{groups: [finance]}}, keeper: {{}}}}
 roles: {{support: {{budget: {{limits: {{refunded: {RUN_LIMIT}}}}}}}}}
 tools:
+  {self.name}: {{risk: read, roles: [support]}}
   search: {{risk: read, roles: [support], log: [number, amount]}}
   probe: {{risk: write, roles: [support], log: [number, amount], approval: {{by: [keeper]}}}}
   refund:
@@ -43,4 +45,4 @@ tools:
         return parse_policy(self.text.encode(), {}).version
 
 
-LENIENT, STRICT = Rules(free_up_to=10, two_above=90), Rules(free_up_to=7, two_above=75)
+LENIENT, STRICT = Rules("lenient", free_up_to=10, two_above=90), Rules("strict", free_up_to=7, two_above=75)

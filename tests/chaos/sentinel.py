@@ -94,9 +94,8 @@ class Pair(ExitStack):
             old.kill()
         self._shared = int(self.standby.client.get("gate:seq") or 0)
         self.sentinel.sentinel_set(MASTER, "down-after-milliseconds", 400)
-        eventually(lambda: self.standby.info().get("role") == "master", timeout=60)
+        eventually(lambda: self._primary_port() == self.standby.hop.port, timeout=90)
         self.sentinel.sentinel_set(MASTER, "down-after-milliseconds", PATIENT)
-        eventually(lambda: self._primary_port() == self.standby.hop.port, timeout=60)
         self.primary, self.standby = self.standby, old
 
     def rejoin(self):

@@ -1,6 +1,7 @@
 """Random lives of calls, over HTTP on two replicas, must go as the model says."""
 
 import itertools
+import os
 import secrets
 import sqlite3
 from collections import Counter
@@ -31,6 +32,7 @@ from tests.harness import eventually, ok, refusal
 
 RULES = [Rules(2, 12, 99), Rules(12, 99, 99), Rules(0, 2, 99), Rules(2, 12, 12)]
 RUNS = ["first", "second"]
+EXAMPLES = int(os.environ.get("EXAMPLES", "40"))
 
 numbers = itertools.count()
 replicas = st.sampled_from([0, 1])
@@ -228,7 +230,9 @@ def test_the_service_goes_as_the_model_does(deploy, store, caplog):
 
     run_state_machine_as_test(
         lambda: Lives(stage),
-        settings=settings(max_examples=40, stateful_step_count=30, suppress_health_check=list(HealthCheck)),
+        settings=settings(
+            max_examples=EXAMPLES, stateful_step_count=30, suppress_health_check=list(HealthCheck)
+        ),
     )
 
     redeemed = Counter(event["call"] for event in site.events(kind="redeemed"))

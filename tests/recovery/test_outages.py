@@ -128,3 +128,21 @@ def test_a_policy_that_could_not_be_opened_at_first_is_tried_again(deploy, monke
     monkeypatch.setattr(reload, "read_policy", flaky)
     site.set_policy(BRIEF)
     assert failures == []
+
+
+def test_a_redis_that_comes_back_empty_is_left_empty_until_a_backup_is_restored(deploy, tmp_path):
+    site = deploy(store="redis")
+    call, backup = site.approved(), tmp_path / "gate.backup"
+    assert site.cli("store", "backup", backup).returncode == 0
+    site.redis.client.flushall()
+    eventually(lambda: site.http().get("/readyz").status_code == 503)
+    assert not site.redeem(call).is_success
+    site.set_policy(POLICY + "  extra: {risk: read, roles: [support]}")
+    time.sleep(1)
+    assert site.redis.client.dbsize() == 0
+
+    restored = site.cli("store", "restore", backup)
+
+    assert restored.returncode == 0, restored.stderr
+    ready(site)
+    assert refusal(site.redeem(call)) == "pending"
