@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gate_service.actions import indexes, outbox, quotas
 from gate_service.actions.runs import budget_of, find_run
 from gate_service.actions.service import Service
-from gate_service.actions.tables import CALLS, CONTENTS, JOINABLE, KEYS
+from gate_service.actions.tables import CALLS, CONTENTS, JOINABLE, KEYS, LOADED_POLICIES
 from gate_service.actions.transactions import Txn
 from gate_service.core import calls
 from gate_service.core.callers import Caller
@@ -101,16 +101,25 @@ async def refresh(txn: Txn, call: CallRecord) -> CallRecord:
     """Apply what has happened since the call was saved: time, a failover, a new policy."""
     txn.about |= describe_call(call)
     txn.about["policy"], txn.about["budget"] = call.policy, call.budget
-    if (lapsed := calls.lapse(call, txn.now)) is not call:
+    if (lapsed := calls.lapse(call, txn.now, txn.commit.epoch)) is not call:
         return await step(txn, call, lapsed, "lapsed")
     if call.state in OPEN and call.epoch != txn.commit.epoch:
         doubted = calls.enter_epoch(call, txn.commit.epoch, txn.now)
         call = await step(txn, call, doubted, "reconsidered", cause="epoch")
-    # An operator's command has no policy, or a copy that the service may never have seen.
-    if call.state in OPEN and call.policy != txn.policy.version and txn.caller.kind != "operator":
+    if call.state in OPEN and call.policy != txn.policy.version and not await _is_behind(txn, call):
         contents = await txn.service.load(CONTENTS, call.id)
         call, _ = await rejudge(txn, call, stored_args(contents))
     return call
+
+
+async def _is_behind(txn: Txn, call: CallRecord) -> bool:
+    """Whether a newer policy than this process's has judged the call, as during a rolling deploy."""
+    if (
+        txn.caller.kind == "operator"
+    ):  # a command has no policy, or a copy that the service may never have seen
+        return True
+    loaded, own = await txn.get(LOADED_POLICIES, "") or (), txn.policy.version
+    return own in loaded and call.policy in loaded[: loaded.index(own)]
 
 
 async def rejudge(

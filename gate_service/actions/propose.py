@@ -1,6 +1,7 @@
 """An agent proposes a call."""
 
 import secrets
+from functools import lru_cache
 
 import msgspec
 from msgspec.structs import replace
@@ -25,6 +26,7 @@ from gate_service.core import calls
 from gate_service.core.arguments import MAX_MASKED, Arguments
 from gate_service.core.calls import OPEN, Alias, CallRecord, Contents
 from gate_service.core.policy import judge
+from gate_service.core.policy.policy import Tool
 from gate_service.core.refusals import Refusal
 from gate_service.core.runs import RunRecord
 
@@ -59,6 +61,21 @@ async def propose(txn: Txn, proposal: Proposal, args: Arguments) -> Call:
     if retry:
         txn.put(RETRIES, retry, Alias(answer.id), expires_at=txn.now + RETRY_LIFE)
     return answer
+
+
+@lru_cache(maxsize=4096)
+def _named_by(tool: Tool | None) -> frozenset[str]:
+    """The top-level arguments of which the log shows something in clear."""
+    if tool is None:
+        return frozenset()
+    paths = (
+        *tool.log,
+        *tool.spend.values(),
+        *tool.reach.urls,
+        *tool.reach.read_paths,
+        *tool.reach.write_paths,
+    )
+    return frozenset(str(path).partition(".")[0].removesuffix("?") for path in paths)
 
 
 async def _follow(txn: Txn, alias: Alias | None, *, likely_absent: bool = False) -> CallRecord | None:
@@ -130,7 +147,7 @@ async def _create(txn: Txn, proposal: Proposal, args: Arguments, run: RunRecord,
     txn.about |= describe_call(call)
     proposed = describe_verdict(verdict, run) | {
         "cause": call.cause,
-        "args": args.masked(),
+        "args": args.masked(_named_by(txn.policy.tools.find(tool))),
         "args_left_out": max(0, len(args.values) - MAX_MASKED),
         "clear": verdict.clear or None,
         "text_length": len(proposal.thought or ""),

@@ -18,7 +18,8 @@ def check(txn: Txn) -> None:
 def take(txn: Txn, agent: str, size: int) -> None:
     settings, second = txn.service.settings, txn.now // 1000
     txn.count(f"rate/{agent}/{second}", 1, settings.proposals_per_second, (second + 5) * 1000)
-    txn.count(f"bytes/{agent}", size, settings.max_stored_bytes)
+    if size:
+        txn.count(f"bytes/{agent}", size, settings.max_stored_bytes)
 
 
 def resize(txn: Txn, agent: str, change: int) -> None:

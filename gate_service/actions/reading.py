@@ -64,7 +64,7 @@ async def list_calls(
         entries = await _merged(service, names, cursor, limit, reverse=state != "pending")
         now = service.store.now()
         for cursor, stored in zip(entries, await _load(service, entries), strict=True):
-            call = stored and calls.lapse(stored, now)
+            call = stored and calls.lapse(stored, now, service.store.epoch)
             if call and state in (None, call.state) and may_see(service.policy, caller, call, now):
                 found.append(call)
                 size += call.size

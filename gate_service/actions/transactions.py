@@ -152,7 +152,8 @@ class Txn:
     async def _finish_refused(self, refusal: Refusal) -> None:
         if self.guessed and not self.commit.put:
             raise Conflict
-        if not self.admit(refusal):
+        changes_a_call = self.commit.events and not refusal.recorded  # few, as open calls are limited
+        if not changes_a_call and not self.admit(refusal):
             if self.guessed:
                 raise Conflict
             if refusal.recorded:  # by a record of its own, which will not be stored now

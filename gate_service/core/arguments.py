@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Container
 from decimal import Decimal
 from hashlib import blake2b
 from itertools import islice
@@ -103,11 +104,12 @@ class Arguments:
         self.hash = hasher.digest(b"arguments", canonical)
         self._hasher = hasher
 
-    def masked(self) -> dict[str, Masked]:
+    def masked(self, in_clear: Container[str] = ()) -> dict[str, Masked]:
+        """What the log shows anyway, and any boolean, matches only its own name, or it would unmask others."""
         return {
             self._shown(name): Masked(
                 _TYPES.get(type(value), "null"),
-                self._fingerprint(value),
+                self._fingerprint(value, name if name in in_clear or type(value) is bool else ""),
                 len(value) if isinstance(value, str | list | dict) else None,
             )
             for name, value in islice(self.values.items(), MAX_MASKED)
@@ -123,8 +125,10 @@ class Arguments:
         )
         return sorted(map(self._shown, islice(names, MAX_MASKED)))
 
-    def _fingerprint(self, value: Any) -> str:
-        return self._hasher.digest(b"value", _canonical(value).encode())[:16]
+    def _fingerprint(self, value: Any, scope: str = "") -> str:
+        return self._hasher.digest(b"value%d:%b" % (len(scope), scope.encode()), _canonical(value).encode())[
+            :16
+        ]
 
     def _shown(self, name: str) -> str:
         # The model chooses the names too, so one that is no identifier may be data.

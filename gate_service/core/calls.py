@@ -98,10 +98,14 @@ def block(call: CallRecord, cause: str | None, detail: str) -> CallRecord:
     return replace(call, state="blocked", cause=cause, detail=detail)
 
 
-def lapse(call: CallRecord, now: int) -> CallRecord:
+def lapse(call: CallRecord, now: int, epoch: str) -> CallRecord:
     if call.state not in LIVE or now < call.deadline:
         return call
-    return replace(call, state="unknown" if call.state == "running" else "expired")
+    if call.state == "running":
+        return replace(call, state="unknown")
+    if call.epoch != epoch:
+        call = enter_epoch(call, epoch, now)
+    return replace(call, state="expired")
 
 
 def enter_epoch(call: CallRecord, epoch: str, now: int) -> CallRecord:

@@ -113,3 +113,18 @@ def test_an_escalated_yes_still_counts_when_the_call_is_asked_again(deploy):
     site.set_policy(policy.replace("quorum: 1", "quorum: 2"))
     ok(vote(site, "owner", call))
     assert ok(site.redeem(call))["approved_by"] == ["clerk", "owner"]
+
+
+def test_a_replica_with_an_older_policy_neither_rewrites_nor_starts_a_newer_ones_call(
+    deploy, store, tmp_path
+):
+    older = tmp_path / "older.yaml"
+    older.write_text(POLICY.replace("refund", "rebate"))
+    site = deploy(older.read_text(), store)
+    behind = site.http(site.agent.key, site.spawn(GATE_POLICY=str(older)).url)
+    site.set_policy(POLICY.replace("quorum: 2", "quorum: 1"))
+    eventually(lambda: len(site.events(kind="policy_loaded")) >= 2)
+    call = site.approved()
+    assert ok(behind.get(f"/v1/calls/{call['id']}"))["state"] == "approved"
+    assert refusal(site.redeem(call, by=behind)) == "unavailable"
+    ok(site.redeem(call))

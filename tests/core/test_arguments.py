@@ -72,6 +72,11 @@ def test_any_body_is_parsed_or_refused(body):
         assert refusal.code == "bad_json"
 
 
+def test_a_value_that_the_log_shows_does_not_unmask_an_equal_secret():
+    masked = Arguments({"amount": 4711, "pin": 4711, "a": True, "b": True}, HASHER).masked({"amount"})
+    assert len({each.fingerprint for each in masked.values()}) == 4
+
+
 def test_masking_shows_shape_and_equality_only():
     masked = Arguments({"a": "secret", "b": "secret", "n": 1234, "ok": True, "x@y.test": 1}, HASHER).masked()
     assert masked["a"] == masked["b"]

@@ -1,4 +1,5 @@
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -87,3 +88,13 @@ def test_an_approval_that_a_failover_brings_back_needs_a_new_yes(deploy, standby
     site.decide(call, epoch=doubtful["epoch"])
     run_refund(site, call)
     assert len(ran) == 3
+
+
+def test_an_approval_that_expired_during_an_outage_says_that_it_may_have_run(deploy):
+    site = deploy(POLICY.replace("{by: [finance]}", "{redeem_within: 2s}"), "redis")
+    call = site.approved()
+    site.redis.kill()
+    time.sleep(2)
+    site.redis.start()
+    eventually(lambda: site.http().get("/readyz").is_success)
+    assert (site.get(call)["state"], site.get(call)["may_have_run"]) == ("expired", True)
