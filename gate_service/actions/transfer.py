@@ -49,7 +49,7 @@ def _target_of(settings: Settings) -> Target:
 
 
 async def back_up(settings: Settings, file: IO[bytes]) -> Summary:
-    async with _existing(settings) as service:
+    async with open_existing(settings) as service:
         summary = Summary(service.store.now())
         async with aclosing(source_of(service.store).snapshot()) as pages:
             await write_backup(
@@ -75,7 +75,7 @@ async def restore(settings: Settings, caller: Caller, file: IO[bytes]) -> Summar
 
 async def move(settings: Settings, target: Settings, caller: Caller) -> Summary:
     """The old store stops taking writes first, so none is left behind and no yes can run in both."""
-    async with _existing(settings) as service:
+    async with open_existing(settings) as service:
         if replicas := await live_replicas(service):
             raise SetupError(
                 f"Gate is running on this store ({', '.join(each.name for each in replicas)}). Stop it first."
@@ -92,7 +92,7 @@ async def move(settings: Settings, target: Settings, caller: Caller) -> Summary:
 
 
 @asynccontextmanager
-async def _existing(settings: Settings) -> AsyncIterator[Service]:
+async def open_existing(settings: Settings) -> AsyncIterator[Service]:
     """Unlike `open_service`, it creates nothing, and opens a store that has been moved."""
     held = read_keyring(settings)
     if not settings.redis_url and not settings.sqlite_file.exists():

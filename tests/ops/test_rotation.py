@@ -250,3 +250,12 @@ def test_a_broken_file_leaves_the_ring_in_force_and_a_second_editor_is_refused(d
 
 def test_a_generated_key_is_alone_on_stdout(deploy):
     assert len(Keyring.parse(succeed(deploy().cli("secrets", "generate"))).keys) == 1
+
+
+def test_a_forgotten_redis_url_does_not_rotate_a_new_store_instead(deploy):
+    site = deploy(store="redis")
+    ring = (site.home / "keyring").read_text()
+    for elsewhere in "", site.redis.url.removesuffix("0") + "1":
+        assert "GATE_REDIS_URL" in fail(site.cli("secrets", "rotate", GATE_REDIS_URL=elsewhere))
+    assert (site.home / "keyring").read_text() == ring
+    assert not (site.home / "gate.db").exists()
