@@ -18,7 +18,6 @@ from gate_service.actions.tables import CALLS, KEYS
 from gate_service.actions.transactions import Txn
 from gate_service.actions.views import moment
 from gate_service.core.callers import Caller, KeyKind
-from gate_service.core.calls import CallRecord
 from gate_service.core.keyring import Keyring
 from gate_service.core.policy import Budget, Policy, may_reach
 from gate_service.core.policy.hosts import Address, Destination, is_public
@@ -168,9 +167,9 @@ async def _permit(txn: Txn, credential: Credential) -> _Permit:
     tool = None
     if credential.call is not None:
         call = await txn.get(CALLS, credential.call)
-        if isinstance(call, CallRecord):
+        if call is not None:
             txn.about |= describe_call(call)
-        if not isinstance(call, CallRecord) or call.state != "running":
+        if call is None or call.state != "running":
             raise Refusal("blocked", "The call of this credential is over.", cause="call_over")
         tool = call.tool
     # A running call outlives its run's ttl, but not an early end.

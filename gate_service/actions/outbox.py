@@ -72,7 +72,7 @@ async def fan_out(txn: Txn, call_id: str, entries: Sequence[str] = ()) -> None:
     txn.stop_guessing()
     call, old = await _get(txn, CALLS, call_id), await _get(txn, LEDGERS, call_id) or Ledger()
     txn.commit.index += [(OUTBOX, entry, False) for entry in entries]
-    if not isinstance(call, CallRecord):
+    if call is None:
         txn.commit.index += [(*entry, False) for entry in _entries(call_id, old)]
         txn.put(LEDGERS, call_id, None)
         return

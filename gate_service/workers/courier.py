@@ -125,7 +125,7 @@ class Courier:
         owed, stale = [], []
         for entry, call, ledger in zip(entries, calls, ledgers, strict=True):
             notice = ledger.next_by_route().get(key) if ledger else None
-            if isinstance(call, CallRecord) and notice and self._is_owed(entry, call, notice):
+            if call and notice and self._is_owed(entry, call, notice):
                 owed.append(Owed(call, notice))
             else:
                 stale.append((entry,))

@@ -10,7 +10,6 @@ from gate_service.actions.indexes import DEADLINES, stamp, unstamp
 from gate_service.actions.outbox import OUTBOX, QUEUE
 from gate_service.actions.service import Service
 from gate_service.actions.tables import CALLS
-from gate_service.core.calls import CallRecord
 from gate_service.core.policy import Policy
 from gate_service.core.routes import routes_of
 from gate_service.store.contract import Unavailable
@@ -65,7 +64,7 @@ class Dispatcher:
             while entries := await self.store.scan(DEADLINES, after=after, limit=BATCH):
                 after = entries[-1]
                 found = await self.courier.readable(CALLS, list(map(unstamp, entries)))
-                pending = [(c.id,) for c in found if isinstance(c, CallRecord) and c.state == "pending"]
+                pending = [(c.id,) for c in found if c and c.state == "pending"]
                 await self.courier.commit(outbox.fan_out, pending)
         self._planned_under = policy
 
