@@ -15,9 +15,9 @@ from gate_service.actions.audit_models import (
     Sealed,
     milliseconds,
 )
-from gate_service.actions.calls import describe_call, load_call, stored_args
+from gate_service.actions.calls import describe_call, stored_args
 from gate_service.actions.service import Service
-from gate_service.actions.tables import CONTENTS
+from gate_service.actions.tables import CALLS, CONTENTS
 from gate_service.actions.transactions import Txn, transact
 from gate_service.core.audit.chain import event_line
 from gate_service.core.callers import Caller
@@ -52,7 +52,7 @@ async def read_events(service: Service, caller: Caller, query: EventQuery) -> Ev
     require_reader(caller)
     store, newest, matches = service.store, query.order == "newest", matcher(query)
     head = await store.last_seq()
-    call = await load_call(service, query.call) if query.call else None
+    call = await service.load(CALLS, query.call) if query.call else None
     run = query.run or (call.run if call else None)
     after, through = await _stretch(store, query, head)
     found: list[dict[str, Any]] = []
@@ -131,7 +131,7 @@ async def _reveal(txn: Txn, request: RevealRequest) -> Revealed:
     txn.caller.require("admin", "operator")
     found = {}
     for call_id in dict.fromkeys(request.calls):
-        if call := await load_call(txn.service, call_id):
+        if call := await txn.service.load(CALLS, call_id):
             contents = await txn.service.load(CONTENTS, call_id)
             found[call_id] = Sealed(
                 args=stored_args(contents),

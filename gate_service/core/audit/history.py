@@ -13,7 +13,6 @@ from gate_service.core.runs import DAY, STANDING, RunRecord, daily_counter, run_
 
 T = TypeVar("T")
 
-DEFAULT_TTL = 30 * DAY
 ZERO = Decimal()
 UNKNOWN = Decimal("Infinity")
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from gate_service.core.audit.approvals import asks_as_then, count_approvals
 from gate_service.core.audit.candidate import Candidate
-from gate_service.core.audit.history import DEFAULT_TTL, UNKNOWN, History, Run
+from gate_service.core.audit.history import UNKNOWN, History, Run
 from gate_service.core.audit.reading import Entry
 from gate_service.core.audit.recorded import Recorded, connection_of
 from gate_service.core.policy import Budget, Policy, Verdict, judge_evidence, may_reach
@@ -252,15 +252,13 @@ class Replay:
         )
 
     def _within_ttl(self, event: Entry, run: Run) -> Ruling | None:
-        budget = self._terms(event, run)[1]
-        ttl = (budget and budget.ttl) or DEFAULT_TTL
+        if (budget := self._terms(event, run)[1]) is None:
+            return None
+        ttl = budget.lifetime
         if run.opened_under is not None:
             expired = event.time >= run.record.opened_at + ttl
         else:
-            expired, ttl_then = (
-                event.cause == "run_expired",
-                self._history.budget(event.budget).ttl or DEFAULT_TTL,
-            )
+            expired, ttl_then = event.cause == "run_expired", self._history.budget(event.budget).lifetime
             if ttl > ttl_then if expired else ttl < ttl_then:
                 return _doubt("the log does not tell when the run was opened")
         if expired:

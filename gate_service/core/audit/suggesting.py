@@ -10,7 +10,6 @@ from typing import Any
 
 import msgspec
 
-from gate_service.core.audit.history import DEFAULT_TTL
 from gate_service.core.audit.usage import MAX_HOSTS, Question, RoleUsage, Usage
 from gate_service.core.policy import Budget, Policy, format_duration
 from gate_service.core.policy.bounds import shared_by
@@ -146,7 +145,7 @@ def _ceilings(policy: Policy, budget: Budget, usage: RoleUsage) -> Iterator[_Cha
 def _ttl(policy: Policy, budget: Budget, usage: RoleUsage) -> Iterator[_Change]:
     if usage.longest is not None and "ttl" not in usage.partial:
         ttl = (usage.longest // MINUTE + 1) * MINUTE
-        if ttl < (budget.ttl or DEFAULT_TTL):
+        if ttl < budget.lifetime:
             took = format_duration(max(usage.longest, 1))
             old = budget.ttl and format_duration(budget.ttl)
             yield ("ttl",), old, format_duration(ttl), f"no run needed more than {took}"
