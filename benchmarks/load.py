@@ -156,7 +156,7 @@ class Client:
 
 @contextmanager
 def gate(store, replicas=1):
-    """`gate serve` with its defaults, except for the per-agent limits: here one agent does the work of many."""
+    """`gate serve` with its defaults, but for the per-agent limits: one agent does the work of many."""
     with ExitStack() as stack:
         home = Path(stack.enter_context(scratch()))
         (home / "gate.yaml").write_text(POLICY)

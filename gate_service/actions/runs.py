@@ -143,7 +143,7 @@ def _create(txn: Txn, request: RunRequest, agent: str, run_id: str) -> Run:
     if role not in caller.roles or (whole := txn.policy.budget(role)) is None:
         raise Refusal("forbidden", "That role is not on this key, or not in the policy.")
     budget = _narrow(txn, whole, request.budget)
-    expires_at = txn.now + (budget.ttl or 30 * DAY)
+    expires_at = txn.now + budget.lifetime
     run = RunRecord(
         run_id,
         agent,

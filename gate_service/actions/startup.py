@@ -65,27 +65,38 @@ def read_policy(settings: Settings, with_channels: bool = True) -> Policy:
         raise SetupError(f"The policy in {settings.policy_file} has errors:\n{error}") from None
 
 
-def make_store(settings: Settings) -> Store:
+def make_store(settings: Settings, *, create: bool = True) -> Store:
     if settings.redis_url:
         from gate_service.store.redis import RedisStore
 
         return RedisStore(settings.redis_url.get_secret_value(), managed=settings.redis_managed)
     from gate_service.store.sqlite import SqliteStore
 
+    if not create and not settings.sqlite_file.exists():
+        raise SetupError(f"There is no store at {settings.sqlite_file}. Set GATE_HOME or GATE_REDIS_URL.")
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     return SqliteStore(settings.sqlite_file)
 
 
+async def read_ring_record(store: Store) -> bytes:
+    """Every store that Gate has used has one. A pause or a revocation must not seem to work on another."""
+    if not (sealed := await store.read(RING.prefix)):
+        raise SetupError("This store holds no data of Gate's. Check GATE_HOME and GATE_REDIS_URL.")
+    return sealed
+
+
 @asynccontextmanager
 async def open_service(
-    settings: Settings, *, with_policy: bool = True, with_channels: bool = True
+    settings: Settings, *, with_policy: bool = True, with_channels: bool = True, create: bool = True
 ) -> AsyncIterator[Service]:
     """Without the policy nothing is allowed, but a key can be revoked while the file is broken."""
     ring = read_keyring(settings)
     policy = read_policy(settings, with_channels) if with_policy else parse_policy(b"tools: {}", None)
-    store = make_store(settings)
+    store = make_store(settings, create=create)
     try:
         await store.open()
+        if not create:
+            await read_ring_record(store)
         service = Service(settings, store, ring, policy, with_channels)
         await follow_ring(service)
         service.hasher = Hasher(await transact(service, SERVICE, _hashing_key))

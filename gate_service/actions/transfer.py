@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from gate_service.actions.replicas import REPLICAS, live_replicas
 from gate_service.actions.ring import RING, RingState, open_state
 from gate_service.actions.service import Service
-from gate_service.actions.startup import SetupError, make_store, read_keyring
+from gate_service.actions.startup import SetupError, make_store, read_keyring, read_ring_record
 from gate_service.actions.tables import encode
 from gate_service.core import events
 from gate_service.core.callers import Caller
@@ -93,16 +93,12 @@ async def move(settings: Settings, target: Settings, caller: Caller) -> Summary:
 
 @asynccontextmanager
 async def open_existing(settings: Settings) -> AsyncIterator[Service]:
-    """Unlike `open_service`, it creates nothing, and opens a store that has been moved."""
+    """Unlike `open_service`, it writes nothing, and opens a store that has been moved."""
     held = read_keyring(settings)
-    if not settings.redis_url and not settings.sqlite_file.exists():
-        raise SetupError(f"There is no store at {settings.sqlite_file}. Set GATE_HOME or GATE_REDIS_URL.")
-    service = Service(settings, make_store(settings), held, parse_policy(b"tools: {}", None))
+    service = Service(settings, make_store(settings, create=False), held, parse_policy(b"tools: {}", None))
     try:
         await service.store.open()
-        if not (sealed := await service.store.read(RING.prefix)):
-            raise SetupError("This store holds no data of Gate's. Check GATE_HOME and GATE_REDIS_URL.")
-        service.use_ring(open_state(held, sealed).select(held))
+        service.use_ring(open_state(held, await read_ring_record(service.store)).select(held))
         yield service
     finally:
         await service.store.close()

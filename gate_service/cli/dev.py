@@ -41,6 +41,7 @@ def dev(port: int) -> None:
             service, operator(), create_key, "dev", "agent", tuple(service.policy.roles)
         ),
         with_policy=True,
+        create=True,
     )
     click.echo(f"The policy is {settings.policy_file}. In your agent's terminal, run:\n")
     click.echo(f"export GATE_URL=http://127.0.0.1:{listener.getsockname()[1]}")

@@ -37,6 +37,7 @@ def create(name: str, kind: KeyKind, roles: tuple[str, ...], tools: tuple[str, .
             lambda service: transact(service, operator(), create_key, name, kind, roles, tools),
             with_policy=bool(roles) or kind == "approver",
             with_channels=False,
+            create=True,
         )
     )
     if kind == "agent" and not roles:

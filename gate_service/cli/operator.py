@@ -48,10 +48,16 @@ def operator() -> Caller:
 
 
 def on_store(
-    work: Callable[[Service], Awaitable[T]], *, with_policy: bool = False, with_channels: bool = True
+    work: Callable[[Service], Awaitable[T]],
+    *,
+    with_policy: bool = False,
+    with_channels: bool = True,
+    create: bool = False,
 ) -> T:
     async def run() -> T:
-        async with open_service(Settings(), with_policy=with_policy, with_channels=with_channels) as service:
+        async with open_service(
+            Settings(), with_policy=with_policy, with_channels=with_channels, create=create
+        ) as service:
             return await work(service)
 
     with plain_errors():

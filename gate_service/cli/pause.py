@@ -7,6 +7,8 @@ from pydantic import ValidationError
 
 from gate_client.models import Pause, Pauses
 from gate_service.actions import pauses
+from gate_service.actions.replicas import live_replicas
+from gate_service.actions.service import Service
 from gate_service.actions.transactions import Txn, transact
 from gate_service.cli.operator import on_store, operator
 
@@ -37,7 +39,13 @@ def _switch(action: Callable[[Txn, Pause], Awaitable[Pauses]], tool: str | None,
         raise click.BadParameter(
             "that is not a name", param_hint=f"--{invalid.errors()[0]['loc'][0]}"
         ) from None
-    remaining = on_store(lambda service: transact(service, operator(), action, what)).pauses
+
+    async def work(service: Service) -> Pauses:
+        if not await live_replicas(service):
+            click.echo("No replica is running on this store. Check GATE_HOME and GATE_REDIS_URL.", err=True)
+        return await transact(service, operator(), action, what)
+
+    remaining = on_store(work).pauses
     for each in remaining:
         click.echo(f"Paused: {each.tool or 'every tool'}, for {each.agent or 'every agent'}.")
     if not remaining:

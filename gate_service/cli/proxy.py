@@ -12,7 +12,7 @@ from gate_service.actions.startup import open_service
 from gate_service.cli.app import working
 from gate_service.cli.logs import start_logging
 from gate_service.cli.operator import plain_errors
-from gate_service.cli.serve import _allow_many_connections, host_option, listen
+from gate_service.cli.serve import allow_many_connections, host_option, listen
 from gate_service.proxy.server import CONNECTIONS_PER_AGENT, Proxy
 from gate_service.settings import Settings
 from gate_service.workers.floods import count_floods
@@ -38,7 +38,7 @@ def proxy(host: str, port: int, connections: int) -> None:
     with plain_errors():
         start_logging()
         EgressSettings()
-        _allow_many_connections()
+        allow_many_connections()
         work = _serve(Settings(), listen(host, port), connections)
         if sys.platform == "win32":
             asyncio.run(work)

@@ -36,7 +36,7 @@ def init() -> None:
     with plain_errors():
         settings = Settings()
         created = initialise(settings)
-    on_store(lambda service: service.store.sync())
+    on_store(lambda service: service.store.sync(), create=True)
     for path in created:
         click.echo(f"Created {path}")
     click.echo(f"Gate is set up in {settings.home}. Next:")
@@ -53,11 +53,11 @@ def serve(host: str, port: int, workers: int) -> None:
     """Run the service. Settings come from GATE_* variables."""
     listener = listen(host, port)
     # A fault in the set-up is one plain message here, and not a failed worker later.
-    on_store(lambda service: asyncio.sleep(0), with_policy=True)
+    on_store(lambda service: asyncio.sleep(0), with_policy=True, create=True)
     with plain_errors():
         check_settings()
         start_logging()
-    _allow_many_connections()
+    allow_many_connections()
     log.info("Gate is serving on %s:%d", host, listener.getsockname()[1])
     config = configure(app_from_environment, workers=workers)
     if workers == 1:
@@ -84,7 +84,7 @@ class Supervisor(Multiprocess):
         super().terminate_all()
 
 
-def _allow_many_connections() -> None:
+def allow_many_connections() -> None:
     """Each waiting client holds a file descriptor, and the usual soft limit is 1,024."""
     if sys.platform != "win32":
         import resource

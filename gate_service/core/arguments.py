@@ -105,7 +105,7 @@ class Arguments:
         self._hasher = hasher
 
     def masked(self, in_clear: Container[str] = ()) -> dict[str, Masked]:
-        """What the log shows anyway, and any boolean, matches only its own name, or it would unmask others."""
+        """A value in clear, or a boolean, matches only under its own name, or it would unmask others."""
         return {
             self._shown(name): Masked(
                 _TYPES.get(type(value), "null"),

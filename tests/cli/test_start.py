@@ -101,6 +101,7 @@ def test_keys_are_created_listed_and_revoked(gate, env, tmp_path):
         ("keys create bot --kind agent --role suport", {}, "no role suport. Its roles: default"),
         ("keys create worker --kind executor", {}, "needs --tool"),
         ("keys create a/b --kind admin", {}, "letters, digits"),
+        ("pause", {"GATE_HOME": "/nonexistent", "GATE_SECRET_KEYS": "gk1_" + "A" * 43}, "There is no store"),
         ("keys revoke nobody", {}, "No key has that id or name"),
         ("serve --port 0", {"GATE_POLICY": "/nonexistent.yaml"}, "There is no policy"),
         ("serve --port 0", {"GATE_SECRET_KEYS": "gk1_" + "A" * 43}, "other keys"),
