@@ -43,8 +43,9 @@ async def reload_policy(service: Service) -> NoReturn:
                 service.policy, loaded = policy if fingerprint(path) == seen else service.policy, seen
         # A failover may have lost the event.
         if recorded != (present := (service.policy.version, service.store.epoch)):
-            await transact(service, SERVICE, record_policy)
-            if present[0] != recorded[0]:
+            newly_read = present[0] != recorded[0]
+            await transact(service, SERVICE, record_policy, newly_read)
+            if newly_read:
                 log.info("Policy %s is in force.", present[0])
             recorded = present
 

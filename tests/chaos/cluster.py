@@ -1,6 +1,7 @@
 """Three replicas behind a load balancer, their store, and the clients that keep them busy."""
 
 import asyncio
+import itertools
 import json
 import sqlite3
 import subprocess
@@ -40,7 +41,7 @@ class Cluster(ExitStack):
         self.folder, self.store, self._without = folder, store, without
         self.policy_file, self.skew_file = folder / "home" / "gate.yaml", folder / "skew"
         self.archive = folder / "archive"
-        self.rules = LENIENT
+        self.rules, self.rotations = LENIENT, itertools.count()
         self.lost = []  # for each failover, the events that only the old primary had
 
     def __enter__(self):

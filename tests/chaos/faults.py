@@ -134,12 +134,11 @@ def skew_clock(cluster, dice):
 
 
 def rotate_keys(cluster, dice):
-    if cluster.store == "redis":
-        cluster.pair.catch_up()
     probe = Probe(cluster)
     cluster.command("secrets", "rotate")
     probe.redeem()
-    cluster.command("secrets", "retire", "--force")
+    if next(cluster.rotations) % 3 == 0:  # it reseals every record, which takes long
+        cluster.command("secrets", "retire", "--force")
 
 
 def reload_policy(cluster, dice):

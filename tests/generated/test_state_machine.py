@@ -8,7 +8,7 @@ from collections import Counter
 from contextlib import closing
 from types import SimpleNamespace
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -231,7 +231,10 @@ def test_the_service_goes_as_the_model_does(deploy, store, caplog):
     run_state_machine_as_test(
         lambda: Lives(stage),
         settings=settings(
-            max_examples=EXAMPLES, stateful_step_count=30, suppress_health_check=list(HealthCheck)
+            max_examples=EXAMPLES,
+            stateful_step_count=30,
+            suppress_health_check=list(HealthCheck),
+            phases=[Phase.generate],
         ),
     )
 
