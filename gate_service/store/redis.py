@@ -77,7 +77,7 @@ class RedisStore(Store):
             raise StoreError("GATE_REDIS_URL is malformed. It looks like redis://HOST:6379/0.") from None
         self._managed = managed
         self._script = self.redis.register_script(files(__package__).joinpath("commit.lua").read_text())
-        self._pool = self.redis.connection_pool
+        self._pool: Any = self.redis.connection_pool
         self._tasks: list[asyncio.Task[None]] = []
         self._closed = False  # redis-py can swallow a cancellation
 
@@ -93,7 +93,7 @@ class RedisStore(Store):
         await self.ask(self._hear_time())
         self._tasks.append(asyncio.create_task(self._listen()))
         if isinstance(self._pool, SentinelConnectionPool):
-            self._tasks.append(asyncio.create_task(self._follow_sentinel(self._pool)))
+            self._tasks.append(asyncio.create_task(self._follow_sentinel()))
 
     async def close(self) -> None:
         self._closed = True
@@ -152,12 +152,12 @@ class RedisStore(Store):
         with suppress(Unavailable):  # a full store must still open, or it could never be archived
             await self.sync()
 
-    async def _follow_sentinel(self, pool: SentinelConnectionPool) -> None:
+    async def _follow_sentinel(self) -> None:
         """redis-py asks only when it connects, but a deposed primary goes on taking doomed writes."""
         while not self._closed:
             await asyncio.sleep(LOOK_AGAIN)
             with suppress(RedisError, OSError):
-                await pool.get_master_address()  # drops the connections to any other server
+                await self._pool.get_master_address()  # drops the connections to any other server
 
     async def _listen(self) -> None:
         while not self._closed:
