@@ -11,6 +11,7 @@ import click
 
 from gate_client import Call, Gate, GateError
 from gate_client.models import MAX_REASON
+from gate_service.core.calls import OPEN
 from gate_service.core.display import SCREEN_LINES, call_as_text, count, reveal
 
 _NOT_AN_APPROVER = "This key does not decide calls. Set GATE_API_KEY to an approver's key."
@@ -61,14 +62,17 @@ def pending(limit: int, as_json: bool) -> None:
 
 @click.command()
 @call_argument
-@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask. Needs the whole ID.")
 @click.option("--reason", callback=_check_reason, help="Kept with the decision.")
 @click.option("--epoch", help="With --yes, for a call that may have run: its present epoch.")
 def approve(call_id: str, yes: bool, reason: str | None, epoch: str | None) -> None:
     """Show a call, ask, and approve it. ID may be cut short while it fits only one waiting call."""
     with _connected() as gate:
         call = _find(gate, call_id)
-        if call.state == "pending":
+        # An agent could withdraw the call that was read, and propose others until one's id starts alike.
+        if yes and call_id != call.id:
+            raise click.ClickException("With --yes, give the whole id, as `gate pending` shows it.")
+        if call.state in OPEN:  # an approved call can be pending again by the time the yes arrives
             click.echo(show_call(call) + "\n")
             if call.needs_passkey:
                 raise click.ClickException(f"This tool is approved only with a passkey, at {call.url}")
@@ -114,7 +118,7 @@ def _find(gate: Gate, start: str) -> Call:
     if len(ids) > 1:
         raise click.ClickException(f"{len(ids)} waiting calls start with {start}. Give more of the id.")
     call = gate.get(ids[0])
-    if call.state == "pending" and call.args is None:
+    if call.state in OPEN and call.args is None:
         raise click.ClickException(_NOT_AN_APPROVER)
     return call
 

@@ -103,7 +103,8 @@ def _oddity_pattern(shapes: str) -> re.Pattern[str]:
 
 
 _HOSTS = re.compile(
-    r"(?<=://)(?P<url>[^\s/?#\"'<>\\n]++)"
+    # A user's part may hold nearly anything. A quote and a comma, though, end a URL in a list.
+    r"(?<=://)(?P<url>(?:(?:(?![\"'],)[^ \n/?#])*@)?[^\s/?#\"'<>\\n]++)"
     r"|(?<=[L0a-z]@)(?P<mail>[L0a-mo-z.-]++)"
     r"|(?<![L0lcxrm.-])[L0lcxrm-]++(?:\.[L0lcxrm-]++)++(?!@)"
 )
@@ -126,7 +127,7 @@ class Revealer:
     def reveal(self, text: str, *, is_json: bool = False) -> str:
         shapes = _shapes(text)
         if is_json:  # the n of \n is no part of the next word
-            shapes = shapes.replace("\\\\", "//").replace("\\L", "\\;")
+            shapes = shapes.replace("\\\\", ";;").replace("\\L", "/;")
         parts, done = list[str](), 0
         for start, end, shown in heapq.merge(self._oddities(text, shapes), self._hosts(text, shapes)):
             parts += text[done:start], shown
@@ -185,7 +186,9 @@ class Revealer:
                 continue
             if match.lastgroup or _reads_as_host(host, match[0]):
                 self.concerns.add("lookalike")
-                yield end, end, f"⟦real host: {self._in_ascii(host)}⟧"
+                # Browsers end the host at a backslash, and most libraries do not.
+                real = "depends on the program" if "\\" in user else self._in_ascii(host)
+                yield end, end, f"⟦real host: {real}⟧"
 
     def _in_ascii(self, host: str) -> str:
         name, colon, port = host.partition(":")
@@ -255,9 +258,8 @@ def lay_out(args: dict[str, Any]) -> Form:
             parent.fields.append(child := _field(revealer, _name(revealer, key), item))
             if item and child.kind in ("list", "object"):
                 waiting.append((child, item, level + 1))
-    for (
-        each
-    ) in objects:  # the order of names means nothing, and a short value must not hide behind a long one
+    # The order of names means nothing, and a short value must not hide behind a long one.
+    for each in objects:
         each.fields.sort(key=lambda inner: inner.length > LONG)
     return Form(
         root,

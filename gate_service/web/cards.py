@@ -30,9 +30,13 @@ _OUTCOMES = {
     "denied": Outcome("bad", "Denied", "The agent gets a no."),
     "expired": Outcome("plain", "Expired", "It was not decided in time. The agent would have to ask again."),
     "cancelled": Outcome("plain", "Cancelled", "The request was withdrawn."),
-    "blocked": Outcome("bad", "Blocked", "The policy no longer allows it."),
+    "blocked": Outcome("bad", "Blocked", "The policy or the run's budget no longer allows it."),
 }
 _UNUSED = Outcome("plain", "Expired", "It was approved, but the approval was not used in time.")
+_DOUBT = (
+    "It may already have run: Gate's store restarted or failed over while the call was open. "
+    "It cannot run from now on. Check before you approve a call like it."
+)
 
 
 @dataclass(slots=True)
@@ -48,8 +52,9 @@ class Card:
         unused = call.state == "expired" and len(call.approved_by) >= call.approval.quorum
         outcome = _UNUSED if unused else _OUTCOMES[call.state]
         if call.state in ("denied", "expired", "cancelled", "blocked"):
-            ran = "It may have run earlier, and will not run now." if call.may_have_run else "It did not run."
-            return outcome._replace(words=f"{ran} {outcome.words}")
+            if call.may_have_run:  # its votes are forgotten, so why it ended may not be the whole story
+                return outcome._replace(tone="warn", words=_DOUBT)
+            return outcome._replace(words=f"It did not run. {outcome.words}")
         return outcome
 
     @property

@@ -90,13 +90,21 @@ class Provider:
         if claims is None:
             raise Refusal("forbidden", "The identity provider sent no ID token.", cause="oidc")
         # A provider may keep the claims of a scope out of the ID token, and give them only here.
-        wanted = {self._settings.oidc_identity_claim, self._settings.oidc_groups_claim}
+        identity = self._settings.oidc_identity_claim
+        wanted = {identity, self._settings.oidc_groups_claim}
+        if identity == "email":
+            wanted.add("email_verified")
         if wanted - claims.keys() and "userinfo_endpoint" in client.server_metadata:
-            more = await client.userinfo(token=token)
-            if more.get("sub") != claims["sub"]:
-                raise Refusal("forbidden", "The identity provider named two people.", cause="oidc")
-            return {**more, **claims}
+            return merge_claims(claims, await client.userinfo(token=token), identity)
         return dict(claims)
+
+
+def merge_claims(signed: Mapping[str, Any], more: Mapping[str, Any], identity: str) -> dict[str, Any]:
+    """Both must name one person, or one address's `email_verified` would vouch for another."""
+    names = [claims[identity] for claims in (signed, more) if identity in claims]
+    if more.get("sub") != signed["sub"] or names[:1] != names[-1:]:
+        raise Refusal("forbidden", "The identity provider named two people.", cause="oidc")
+    return {**more, **signed}
 
 
 def identify(claims: Mapping[str, Any], settings: SignInSettings) -> tuple[str, list[Any]]:

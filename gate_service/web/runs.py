@@ -14,10 +14,11 @@ from gate_service.core.events import Event
 from gate_service.core.policy import Budget
 from gate_service.core.refusals import Refusal
 from gate_service.core.runs import RunRecord, daily_counter, run_counter
-from gate_service.store.contract import from_units, run_index
+from gate_service.store.contract import event_entry, from_units, run_index
 from gate_service.web.visits import Json, Look, Visit
 
 STEPS = 50
+_SCANS_A_PAGE = 20
 
 
 class Use(NamedTuple):
@@ -30,21 +31,27 @@ class Use(NamedTuple):
 async def timeline(visit: Visit, body: Look) -> Json:
     service, caller = visit.service, await visit.signed_in()
     call, run, budget = await transact(service, caller, _find, visit.request.path_params["call_id"])
-    entries = await service.store.scan(
-        run_index(run.id), before=body.after or "~", limit=STEPS + 1, reverse=True
-    )
-    stored = await service.store.events_at([int(entry) for entry in entries[:STEPS]])
-    events = (msgspec.json.decode(each.body, type=Event) for each in sorted(stored, reverse=True))
-    return visit.view(
-        "run",
-        "Run",
-        call=call,
-        run=run,
-        uses=await _uses(service, run, budget),
-        # Another agent's run, or an earlier one that has been deleted, may have the same id.
-        events=[event for event in events if event.agent == run.agent and event.time >= run.opened_at],
-        more=entries[STEPS - 1] if len(entries) > STEPS else None,
-    )
+    events, more = await _steps(service, run, body.after or "~")
+    uses = await _uses(service, run, budget)
+    return visit.view("run", "Run", call=call, run=run, uses=uses, events=events, more=more)
+
+
+async def _steps(service: Service, run: RunRecord, before: str) -> tuple[list[Event], str | None]:
+    """A page of them, newest first, and where the next page starts."""
+    steps: list[Event] = []
+    for _ in range(_SCANS_A_PAGE):
+        entries = await service.store.scan(run_index(run.id), before=before, limit=STEPS + 1, reverse=True)
+        for stored in sorted(await service.store.events_at(list(map(int, entries))), reverse=True):
+            event = msgspec.json.decode(stored.body, type=Event)
+            # Another agent's run, or an earlier one that has been deleted, may have the same id.
+            if event.agent == run.agent and event.time >= run.opened_at:
+                if len(steps) == STEPS:
+                    return steps, event_entry(stored.seq + 1)
+                steps.append(event)
+        if len(entries) <= STEPS:
+            return steps, None
+        before = entries[-1]
+    return steps, before
 
 
 async def _find(txn: Txn, call_id: str) -> tuple[CallRecord, RunRecord, Budget]:

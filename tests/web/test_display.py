@@ -36,6 +36,7 @@ def as_text(args, width=60, **fields):
         "👩\u200d👩\u200d👧 ❤\ufe0f 1\ufe0f\u20e3 👍🏽",
         "résumé.pdf for józef.kowalski@example.com",
         "postgres://app:secret@db.example.com/main",
+        '{"site":"https://example.com","mail":"me@example.org"}',
         "see “https://example.com” or https://example.com/wiki/Київ",
     ],
 )
@@ -63,6 +64,9 @@ def test_ordinary_text_stays_as_it_is(text):
         ("gıthub.com", "gıthub.com⟦real host: xn--gthub-n4a.com⟧", "lookalike"),
         ("me@bạnk.example", "me@bạnk.example⟦real host: xn--bnk-sgz.example⟧", "lookalike"),
         ("https://good.test@bad.test/", "https://good.test@bad.test⟦real host: bad.test⟧/", "lookalike"),
+        ("https://good.test'x@bad.test", "https://good.test'x@bad.test⟦real host: bad.test⟧", "lookalike"),
+        ("https://good.test\t@bad.test", "https://good.test⇥@bad.test⟦real host: bad.test⟧", "lookalike"),
+        ("http://a.test\\@b.test", "http://a.test\\@b.test⟦real host: depends on the program⟧", "lookalike"),
     ],
 )
 def test_what_would_mislead_is_spelt_out(text, shown, concern):
@@ -131,7 +135,11 @@ def test_the_deepest_arguments_keep_their_innermost_value():
 
 
 def test_an_escape_in_json_does_not_make_a_word_look_mixed():
-    assert lay_out({"lines": ["Так\nПривіт"] * 3000}).concerns == []
+    assert lay_out({"lines": ["Так\nПривіт", "https://example.com\nme@example.org"] * 1500}).concerns == []
+
+
+def test_a_backslash_does_not_hide_a_host_in_json():
+    assert lay_out({"urls": ["https://a.test\\@b.test"] * 3000}).concerns == [display.CONCERNS["lookalike"]]
 
 
 def test_one_letter_does_not_turn_a_command_around():

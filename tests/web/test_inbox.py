@@ -108,6 +108,18 @@ def test_a_long_timeline_is_paged(site, page):
     expect(steps).to_contain_text("this call")
 
 
+def test_another_agents_run_of_the_same_id_does_not_crowd_the_timeline(site):
+    run_for_customer(site)
+    call, namesake = site.propose(run="chat-42"), site.party("other-bot", "agent", ["support"])
+    ok(namesake.post("/v1/runs", json={"id": "chat-42"}))
+    for _ in range(runs.STEPS + 1):
+        ok(namesake.post("/v1/calls", json={"tool": "search", "args": {}, "run": "chat-42"}))
+    html = ok(view(session_client(site, session(site)), f"/inbox/{call['id']}/run"))["html"]
+    assert "this call" in html
+    assert "search" not in html
+    assert "Earlier steps" not in html
+
+
 def test_an_approver_sees_nothing_of_a_call_that_does_not_ask_them(site):
     call, outsider = site.propose(), session_client(site, session(site, "outsider"))
     assert "Nothing is waiting" in ok(view(outsider))["html"]

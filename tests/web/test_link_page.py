@@ -250,6 +250,21 @@ def test_after_a_restart_the_page_warns_and_an_old_yes_does_not_count(deploy, pa
     ok(site.redeem(call))
 
 
+def test_a_call_that_ended_after_a_restart_is_not_said_not_to_have_run(deploy):
+    site = deploy(POLICY, store="redis")
+    denied, cancelled = site.approved(), site.approved(args={"amount": 2})
+    site.redis.kill()
+    site.redis.start()
+    eventually(lambda: site.agent.get(f"/v1/calls/{denied['id']}").json().get("may_have_run"))
+    site.decide(denied, "deny", epoch=site.get(denied)["epoch"])
+    ok(site.agent.post(f"/v1/calls/{cancelled['id']}/cancel"))
+    for call, title in ((denied, "Denied"), (cancelled, "Cancelled")):
+        view = ok(site.http().post("/approve/view", json={"link": signed(link(site, call))}))
+        assert view["title"] == title
+        assert "may already have run" in view["html"]
+        assert "did not run" not in view["html"]
+
+
 def test_a_pause_is_shown(site, page):
     page.goto(link(site, site.propose()))
     see_heading(page, "refund")

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from pydantic import ValidationError
 
 from gate_service.core.refusals import Refusal
-from gate_service.web.oidc import identify
+from gate_service.web.oidc import identify, merge_claims
 from gate_service.web.settings import SignInSettings
 from tests.harness import free_port, ok, refusal
 from tests.web.support import POLICY, button, enrol, public, see_heading
@@ -121,6 +121,14 @@ def test_a_provider_that_is_down_is_named(deploy, monkeypatch):
 def test_a_claim_that_could_pass_for_another_name_is_refused(email):
     with pytest.raises(Refusal):
         identify({"email": email, "email_verified": True}, SignInSettings())
+
+
+@pytest.mark.parametrize("differs", [{"sub": "2"}, {"email": "clerk@example.com"}])
+def test_userinfo_about_someone_else_verifies_nothing(differs):
+    token = {"sub": "1", "email": "owner@example.com"}
+    assert merge_claims(token, token | {"email_verified": True}, "email")["email_verified"]
+    with pytest.raises(Refusal, match="two people"):
+        merge_claims(token, token | {"email_verified": True} | differs, "email")
 
 
 def test_another_claim_can_name_the_person():

@@ -10,7 +10,7 @@ import pytest
 from tests.harness import eventually, free_port, ok
 from tests.web.support import POLICY, button, enrol, see_heading
 
-NGINX = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
+NGINX = shutil.which("nginx") or "/usr/sbin/nginx"  # Debian keeps it off a user's PATH
 CONFIG = """
 daemon off;
 master_process off;
@@ -26,8 +26,6 @@ http {{
   }}
 }}
 """
-
-pytestmark = pytest.mark.skipif(not NGINX, reason="nginx is not installed")
 
 
 @pytest.fixture

@@ -65,9 +65,10 @@ def test_a_prefix_that_fits_two_calls_decides_neither(site, gate):
 
 
 def test_mistakes_get_one_plain_message(site, gate):
-    call = site.propose("close_account")
+    call, plain = site.propose("close_account"), site.propose()
     for words, result in {
         "only with a passkey": gate("approve", call["id"], "--yes"),
+        "the whole id": gate("approve", plain["id"][:8], "--yes"),
         "at least its first 4": gate("approve", "", "--yes"),
         "No call that waits for you": gate("deny", "0" * 31),
         "approver's key": site.cli("approve", call["id"], "--yes", GATE_API_KEY=site.agent.key),
@@ -76,7 +77,7 @@ def test_mistakes_get_one_plain_message(site, gate):
         assert result.returncode != 0
         assert words in result.stderr
         assert "Traceback" not in result.stderr
-    assert refusal(site.redeem(call)) == "pending"
+    assert refusal(site.redeem(call)) == refusal(site.redeem(plain)) == "pending"
 
 
 def test_a_script_must_quote_the_epoch_of_a_call_that_may_have_run(deploy):
