@@ -31,12 +31,15 @@ class GateError(Exception):
         self.call = call
         """The service's id of the call, if there is one."""
         self.tool: str | None = None
+        self.may_have_run = False
+        """The service's store failed over while the call was open, and may have forgotten a run of it."""
 
     @property
     def for_model(self) -> str:
         """One sentence for the model: it did not run, why, and whether to try again."""
         subject = f"The call to {self.tool}" if self.tool else "The call"
-        return f"{subject} did not run ({self._why()}); {self._advice}."
+        fate = "may have run earlier, and did not run now" if self.may_have_run else "did not run"
+        return f"{subject} {fate} ({self._why()}); {self._advice}."
 
     def _why(self) -> str:
         return self.detail.rstrip(".")

@@ -22,6 +22,7 @@ M = TypeVar("M", bound=BaseModel)
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 2.0
 LAST_WORD_TIMEOUT = 2.0
+LONGEST_RETRY = 300  # the service knows an `Idempotency-Key` for ten minutes
 MAX_BODY = 2 << 20  # the service would hang up on the upload, which looks like an outage
 
 
@@ -133,7 +134,8 @@ def ask(session: Session, request: Send, answer: type[M], *, retry_for: float | 
                 raise error
         now = time.monotonic()
         if give_up_at is None:
-            give_up_at = now + (session.retry_for if retry_for is None else retry_for)
+            patience = session.retry_for if retry_for is None else retry_for
+            give_up_at = now + (min(patience, LONGEST_RETRY) if request.method == "POST" else patience)
         if now >= give_up_at:
             raise error
         yield Sleep(min(next(backoff), give_up_at - now))

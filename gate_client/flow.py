@@ -110,8 +110,11 @@ def _start(
             return (yield from steps.confined(session, call.grant))
         return (yield from _redeem_when_approved(session, call, args, deadline))
     except errors.GateError as error:
+        if call and error.code == "not_found":  # as after a failover
+            session.joined.pop(run or "", None)
+            error = errors.Unavailable("The service has lost this call. Propose it again.")
         error.tool, error.call = tool, error.call or (call.id if call else None)
-        raise
+        raise error from None
     except GeneratorExit:
         raise
     except BaseException as interruption:

@@ -38,6 +38,7 @@ class Session:
             raise ConfigError("`timeout` must be more than 0 seconds, and finite.")
         self.retry_for = seconds("retry_for", retry_for)
         self.run: ContextVar[str | None] = ContextVar("gate_run", default=None)
+        self.is_executor = False
         self.joined: dict[str, tuple[str, Run]] = {}
         # A long poll holds a socket. Waiters past this many poll briefly, and leave the rest to the tools.
         open_files = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1

@@ -133,7 +133,7 @@ def refusal_of(call: Call) -> errors.Refused:
         case _:
             refusal = errors.AlreadyUsed(f"The call has been redeemed already; its state is {call.state}.")
             refusal.state = call.state
-    refusal.call, refusal.tool = call.id, call.tool
+    refusal.call, refusal.tool, refusal.may_have_run = call.id, call.tool, call.may_have_run
     return refusal
 
 
@@ -151,11 +151,18 @@ def redeem(session: Session, token: str | None, tool: str, args: Mapping[str, An
 
 def _explained(session: Session, refusal: errors.Refused) -> Flow[errors.Refused]:
     """A problem document holds no reason and no state. The call does, for a key that may read it."""
-    if refusal.call:
-        call = yield from exchange.last_word(session, exchange.get(session, call_path(refusal.call)), Call)
-        if call and call.state != "approved" and type(fuller := refusal_of(call)) is type(refusal):
-            return fuller
-    return refusal
+    if not refusal.call or session.is_executor:
+        return refusal
+    try:
+        request = exchange.get(session, call_path(refusal.call))
+        call = yield from ask(
+            session, request._replace(timeout=exchange.LAST_WORD_TIMEOUT), Call, retry_for=0
+        )
+    except errors.GateError as error:
+        session.is_executor = error.code == "forbidden"  # asking again would only log more refusals
+        return refusal
+    fuller = refusal_of(call)
+    return fuller if call.state != "approved" and type(fuller) is type(refusal) else refusal
 
 
 def confined(session: Session, grant: Grant) -> Flow[Grant]:

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gate_client import AlreadyUsed, InvalidToken, Pending
+from gate_client import AlreadyUsed, Expired, Gate, InvalidToken, Pending
 from tests.harness import POLICY, RedisServer, eventually, ok, refusal
 
 ALLOWED = POLICY.replace("approval: {by: [finance]}", 'rules: [{when: "args.amount < 5", then: allow}]')
@@ -98,3 +98,6 @@ def test_an_approval_that_expired_during_an_outage_says_that_it_may_have_run(dep
     site.redis.start()
     eventually(lambda: site.http().get("/readyz").is_success)
     assert (site.get(call)["state"], site.get(call)["may_have_run"]) == ("expired", True)
+    with pytest.raises(Expired) as refused:
+        Gate(site.url, site.agent.key).wait(call["id"])
+    assert "may have run" in refused.value.for_model

@@ -11,6 +11,7 @@ import anyio
 import pytest
 
 from gate_client import Gate, Pending, RequestError, Unavailable
+from gate_service.store.contract import ABSENT, Commit
 from tests.harness import POLICY, eventually
 from tests.sdk.raising import raised
 
@@ -215,3 +216,12 @@ def test_an_outage_that_outlasts_the_wait_leaves_the_call_to_be_resumed(both, re
     relay.fault = lambda request: 503 if "wait=" in request.path else None
     call = raised(Unavailable, both.tool()).call
     assert (raised(Pending, both.tool(wait=0)).call, both.ran) == (call, [])
+
+
+def test_a_call_that_the_service_loses_during_the_wait_is_a_refusal(scene):
+    waiting = scene.begin(scene.tool())
+    call, store = scene.asked(), scene.site.service.store
+    scene.site.run(store.commit(Commit(store.epoch, put={f"call/{call.id}": (ABSENT, 0)}, wake=[call.id])))
+    with pytest.raises(Unavailable, match="lost this call"):
+        waiting.result()
+    assert scene.ran == []
