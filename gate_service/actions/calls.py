@@ -7,9 +7,9 @@ import msgspec
 from msgspec.structs import replace
 
 from gate_service.actions import indexes, outbox, quotas
+from gate_service.actions.policies import is_behind
 from gate_service.actions.runs import budget_of, find_run
-from gate_service.actions.service import Service
-from gate_service.actions.tables import CALLS, CONTENTS, JOINABLE, KEYS, LOADED_POLICIES
+from gate_service.actions.tables import CALLS, CONTENTS, JOINABLE, KEYS
 from gate_service.actions.transactions import Txn
 from gate_service.core import calls
 from gate_service.core.callers import Caller
@@ -106,20 +106,10 @@ async def refresh(txn: Txn, call: CallRecord) -> CallRecord:
     if call.state in OPEN and call.epoch != txn.commit.epoch:
         doubted = calls.enter_epoch(call, txn.commit.epoch, txn.now)
         call = await step(txn, call, doubted, "reconsidered", cause="epoch")
-    if call.state in OPEN and call.policy != txn.policy.version and not await _is_behind(txn, call):
+    if call.state in OPEN and call.policy != txn.policy.version and not await is_behind(txn, call.policy):
         contents = await txn.service.load(CONTENTS, call.id)
         call, _ = await rejudge(txn, call, stored_args(contents))
     return call
-
-
-async def _is_behind(txn: Txn, call: CallRecord) -> bool:
-    """Whether a newer policy than this process's has judged the call, as during a rolling deploy."""
-    if (
-        txn.caller.kind == "operator"
-    ):  # a command has no policy, or a copy that the service may never have seen
-        return True
-    loaded, own = await txn.get(LOADED_POLICIES, "") or (), txn.policy.version
-    return own in loaded and call.policy in loaded[: loaded.index(own)]
 
 
 async def rejudge(
@@ -157,12 +147,6 @@ def stored_args(contents: Contents | None) -> dict[str, Any] | None:
     if contents is None or contents.args_json is None:
         return None
     return msgspec.json.decode(contents.args_json, type=dict[str, Any])
-
-
-async def load_call(service: Service, call_id: str) -> CallRecord | None:
-    """The record as it was last saved, with no check of who asks."""
-    call = await service.load(CALLS, call_id)
-    return call if isinstance(call, CallRecord) else None
 
 
 def joinable_key(txn: Txn, agent: str, run: str, tool: str, args_hash: str) -> str:

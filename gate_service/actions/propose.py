@@ -130,7 +130,7 @@ async def _create(txn: Txn, proposal: Proposal, args: Arguments, run: RunRecord,
         harmless=verdict.risk == "read",
         size=quotas.RECORD_BYTES
         + len(contents.args_json or b"")
-        + len(contents.thought or "")
+        + len((contents.thought or "").encode())
         + len(in_clear),
     )
     if refusal:

@@ -100,7 +100,7 @@ def charge(txn: Txn, run: RunRecord, verdict: Verdict, *, check_only: bool = Fal
 
 def over_budget(txn: Txn, run: RunRecord, verdict: Verdict) -> Refusal | None:
     for met in charges(run, verdict, txn.now) if txn.full else ():
-        if met.counter in txn.full:
+        if met.counter in txn.full and met.ceiling is not None:
             detail = (
                 f"This call would go over the limit on `{met.name}`, which is {met.ceiling:f} a {met.period}."
             )
@@ -125,8 +125,8 @@ async def report(txn: Txn, call_id: str, outcome: Outcome) -> Call:
         finished = replace(call, state=outcome.status, result=text and text[:MAX_RESULT])
         duration = txn.now - call.started_at
         if finished.result:
-            quotas.resize(txn, call.agent, len(finished.result))
-            finished = replace(finished, size=call.size + len(finished.result))
+            quotas.resize(txn, call.agent, size := len(finished.result.encode()))
+            finished = replace(finished, size=call.size + size)
         call = await step(txn, call, finished, "reported", duration_ms=duration, text_length=len(text or ""))
     elif call.state != outcome.status:
         raise Refusal("already_reported", call=call.id)

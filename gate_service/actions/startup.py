@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gate_service.actions.ring import RING, RingState, follow_ring
 from gate_service.actions.service import Service
-from gate_service.actions.tables import HASHING_KEY, LOADED_POLICIES
+from gate_service.actions.tables import HASHING_KEY
 from gate_service.actions.transactions import Txn, transact
 from gate_service.core.arguments import Hasher
 from gate_service.core.callers import SERVICE
@@ -111,13 +111,3 @@ async def _hashing_key(txn: Txn) -> bytes:
         txn.put(HASHING_KEY, "", key := os.urandom(32))
         txn.put(RING, "", RingState(txn.service.ring.primary))
     return key
-
-
-async def record_policy(txn: Txn, newly_read: bool = True) -> None:
-    """One event for each change of policy, however many replicas load it."""
-    policy = txn.policy
-    loaded = await txn.get(LOADED_POLICIES, "") or ()
-    if policy.version not in (loaded[:1] if newly_read else loaded):
-        txn.put(LOADED_POLICIES, "", (policy.version, *loaded[:15]))
-        txn.keep_document(policy.version, policy.document)
-        txn.event("policy_loaded", policy=policy.version)

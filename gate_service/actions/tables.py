@@ -54,5 +54,3 @@ KEYS: Table[ApiKey] = Table("key", ApiKey)
 # Policies and budgets as JSON, by their ids. They are part of the log, and are never deleted.
 DOCUMENTS: Table[bytes] = Table("document", bytes)
 HASHING_KEY: Table[bytes] = Table("hashing-key", bytes)
-# The versions of the last few policies that any replica took up, newest first.
-LOADED_POLICIES: Table[tuple[str, ...]] = Table("loaded-policies", tuple[str, ...])

@@ -9,7 +9,7 @@ import uvicorn
 from gate_service.actions.calls import INBOX
 from gate_service.actions.decide import link_url
 from gate_service.actions.indexes import DEADLINES
-from gate_service.actions.keys import create_key
+from gate_service.actions.keys import create_key, revoke_keys
 from gate_service.actions.reading import full_view, scan_calls
 from gate_service.actions.service import Service
 from gate_service.actions.startup import initialise
@@ -18,7 +18,7 @@ from gate_service.cli.app import create_app
 from gate_service.cli.approver import show_call
 from gate_service.cli.operator import on_store, operator, plain_errors
 from gate_service.cli.serve import check_settings, configure, listen, port_option
-from gate_service.core.callers import Caller
+from gate_service.core.callers import Caller, key_id
 from gate_service.core.calls import CallRecord
 from gate_service.settings import Settings
 from gate_service.workers.loop import every
@@ -46,8 +46,15 @@ def dev(port: int) -> None:
     click.echo(f"The policy is {settings.policy_file}. In your agent's terminal, run:\n")
     click.echo(f"export GATE_URL=http://127.0.0.1:{listener.getsockname()[1]}")
     click.echo(f"export GATE_API_KEY={shlex.quote(key)}\n")
-    click.echo("Calls that need a person will show here. Ctrl-C stops.")
-    uvicorn.Server(configure(lambda: create_app(settings, _show_links))).run([listener])
+    click.echo("Calls that need a person will show here. Ctrl-C stops, and revokes that key.")
+
+    async def show_links(service: Service) -> None:
+        try:
+            await _show_links(service)
+        finally:
+            await transact(service, operator(), revoke_keys, [key_id(key) or ""])
+
+    uvicorn.Server(configure(lambda: create_app(settings, show_links))).run([listener])
 
 
 async def _show_links(service: Service) -> NoReturn:

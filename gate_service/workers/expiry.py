@@ -13,7 +13,6 @@ from gate_service.actions.service import Service
 from gate_service.actions.tables import CALLS, RUNS
 from gate_service.actions.transactions import Txn, transact
 from gate_service.core.callers import SERVICE
-from gate_service.core.calls import CallRecord
 from gate_service.core.sealing import SealError
 from gate_service.store.contract import Unavailable
 from gate_service.workers.loop import every
@@ -56,13 +55,15 @@ async def expire(service: Service) -> NoReturn:
 async def _refresh(txn: Txn, entry: str) -> None:
     txn.stop_guessing()
     call = await txn.get(CALLS, unstamp(entry))
-    if isinstance(call, CallRecord):
+    if call:
         await refresh(txn, call)
     else:
         txn.index(DEADLINES, entry, False)
 
 
 async def _purge(txn: Txn, entry: str) -> None:
+    if entry > stamp(txn.now):  # the estimate of the store's time has stepped back since the scan
+        return
     name = unstamp(entry)
     txn.index(PURGE, entry, False)
     if name.startswith(CALLS.prefix):

@@ -5,8 +5,9 @@ import logging
 from pathlib import Path
 from typing import NoReturn
 
+from gate_service.actions.policies import HOLD_LIFE, hold_policy
 from gate_service.actions.service import Service
-from gate_service.actions.startup import SetupError, read_policy, record_policy
+from gate_service.actions.startup import SetupError, read_policy
 from gate_service.actions.transactions import transact
 from gate_service.core.callers import SERVICE
 from gate_service.workers.loop import every
@@ -24,7 +25,7 @@ def fingerprint(path: Path) -> tuple[int, ...]:
 
 async def reload_policy(service: Service) -> NoReturn:
     path = service.settings.policy_file
-    seen, loaded, unreadable, recorded = fingerprint(path), None, None, ("", "")
+    seen, loaded, unreadable, recorded = fingerprint(path), None, None, ("", "", 0)
 
     async def reload() -> None:
         nonlocal seen, loaded, unreadable, recorded
@@ -41,11 +42,10 @@ async def reload_policy(service: Service) -> NoReturn:
                     loaded = seen
             else:
                 service.policy, loaded = policy if fingerprint(path) == seen else service.policy, seen
-        # A failover may have lost the event.
-        if recorded != (present := (service.policy.version, service.store.epoch)):
-            newly_read = present[0] != recorded[0]
-            await transact(service, SERVICE, record_policy, newly_read)
-            if newly_read:
+        store = service.store  # a failover may have lost the event
+        if recorded != (present := (service.policy.version, store.epoch, store.now() // (HOLD_LIFE // 3))):
+            await transact(service, SERVICE, hold_policy, recorded[0] not in ("", present[0]))
+            if present[0] != recorded[0]:
                 log.info("Policy %s is in force.", present[0])
             recorded = present
 

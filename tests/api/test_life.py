@@ -140,3 +140,20 @@ def test_lists_are_paged_and_show_arguments_only_to_those_who_decide(site):
         assert {"args" in call for call in listed} == {sees_args}
         assert [call["id"] for call in ok(party.get("/v1/calls?state=denied"))["calls"]] == ids[:1]
     assert ok(site.party("outsider", "approver").get("/v1/calls"))["calls"] == []
+
+
+def test_the_arguments_of_a_finished_call_are_not_shown(site):
+    call = site.approved()
+    ok(site.redeem(call))
+    assert "args" not in ok(site.approver.get(f"/v1/calls/{call['id']}"))
+
+
+def test_a_key_that_is_revoked_during_a_long_poll_gets_no_token(deploy):
+    site = deploy()
+    call = site.propose()
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(site.agent.get, f"/v1/calls/{call['id']}?wait=60")
+        assert site.cli("keys", "revoke", "bot").returncode == 0
+        eventually(lambda: site.agent.get("/v1/calls").status_code == 401)
+        site.decide(call)
+        assert refusal(waiting.result()) == "unauthenticated"

@@ -127,4 +127,20 @@ def test_a_replica_with_an_older_policy_neither_rewrites_nor_starts_a_newer_ones
     call = site.approved()
     assert ok(behind.get(f"/v1/calls/{call['id']}"))["state"] == "approved"
     assert refusal(site.redeem(call, by=behind)) == "unavailable"
+    restarted = site.spawn(GATE_POLICY=str(older))
+    eventually(lambda: "in force" in restarted.log.read_text())
+    assert refusal(site.redeem(call, by=site.http(site.agent.key, restarted.url))) == "unavailable"
     ok(site.redeem(call))
+
+
+def test_an_older_policy_is_the_newest_again_once_nobody_holds_the_other(deploy, tmp_path, monkeypatch):
+    monkeypatch.setattr("gate_service.workers.reload.HOLD_LIFE", 300)
+    newer = tmp_path / "newer.yaml"
+    newer.write_text(POLICY.replace("refund", "rebate"))
+    site = deploy(POLICY)
+    eventually(lambda: site.events(kind="policy_loaded"))
+    replica = site.spawn(GATE_POLICY=str(newer))
+    eventually(lambda: len(site.events(kind="policy_loaded")) == 2)
+    replica.kill()
+    eventually(lambda: len(site.events(kind="policy_loaded")) == 3, timeout=60, interval=0.2)
+    assert site.events(kind="policy_loaded")[-1]["policy"] == site.service.policy.version

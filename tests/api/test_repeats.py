@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.harness import ok, refusal
+from tests.harness import POLICY, ok, refusal
 
 RETRY = {"Idempotency-Key": "step-1"}
 
@@ -100,3 +100,21 @@ def test_no_header_never_matches(site):
     ok(site.redeem(call, headers={"Idempotency-Key": ""}))
     assert refusal(site.redeem(call, headers={"Idempotency-Key": ""})) == "already_used"
     assert refusal(site.redeem(call)) == "already_used"
+
+
+def test_a_retried_redeem_is_refused_after_a_pause_or_a_withdrawal(site):
+    call, admin = site.approved(), site.party("root", "admin")
+    ok(site.redeem(call, headers=RETRY))
+    ok(admin.post("/v1/pause"))
+    assert site.redeem(call, headers=RETRY).json()["cause"] == "paused"
+    ok(admin.post("/v1/resume"))
+    site.set_policy(POLICY.replace("refund", "rebate"))
+    assert site.redeem(call, headers=RETRY).json()["cause"] == "tool"
+
+
+def test_a_blocked_call_does_not_use_up_its_call_id(site):
+    admin = site.party("root", "admin")
+    ok(admin.post("/v1/pause"))
+    assert refusal(post(site, call_id="tool-1")) == "blocked"
+    ok(admin.post("/v1/resume"))
+    assert site.propose(call_id="tool-1")["state"] == "pending"

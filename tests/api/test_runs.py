@@ -143,3 +143,9 @@ def test_a_key_has_no_part_in_the_calls_of_a_role_that_it_lacks(deploy, store):
     assert (
         refusal(lesser.post(f"/v1/calls/{call['id']}/decision", json={"decision": "approve"})) == "not_found"
     )
+    assert refusal(open_run(lesser, id="chat", agent="bot", user="customer-1")) == "run_conflict"
+
+
+def test_a_host_cannot_put_a_user_on_a_standing_run(deploy):
+    host = deploy(POLICY).party("shop", "host", ["support"])
+    assert refusal(open_run(host, id="standing~bot~support", agent="bot", user="customer-1")) == "bad_request"

@@ -38,7 +38,7 @@ def test_the_demo_finishes_without_a_terminal_and_leaves_nothing(gate, tmp_path)
     assert list(tmp_path.iterdir()) == []
 
 
-def test_the_readmes_example_runs_after_a_click_on_the_link_that_dev_shows(env, tmp_path, browser):
+def test_the_readmes_example_runs_after_a_click_on_the_link_that_dev_shows(gate, env, tmp_path, browser):
     log = tmp_path / "dev.txt"
     with (
         log.open("w") as output,
@@ -56,6 +56,7 @@ def test_the_readmes_example_runs_after_a_click_on_the_link_that_dev_shows(env, 
             assert agent.communicate(timeout=60)[0] == "Refunded 40 on A-1001\n"
         finally:
             dev.send_signal(signal.SIGINT)
+    assert json.loads(gate("keys", "list", "--json").stdout)[0]["revoked_at"]
 
 
 def test_the_curl_walkthrough_works(gate, env, tmp_path):

@@ -2,7 +2,7 @@ from decimal import Decimal
 
 import pytest
 
-from gate_service.core.policy import Arguments, Condition, Undecidable, judge_evidence, may_use
+from gate_service.core.policy import Arguments, Condition, judge_evidence, may_use
 from tests.policy.support import SAMPLE, load, one_tool, verdict
 
 POLICY = load()
@@ -172,23 +172,14 @@ def test_a_call_must_fit_the_budget_of_its_run_and_the_policy_of_today():
     assert may_use(POLICY, opened, "pay")
 
 
-@pytest.mark.parametrize("error", [Undecidable, MemoryError])
-def test_only_undecidable_passes_through_the_evaluator(error):
+def test_an_unexpected_error_in_the_evaluator_is_a_deny():
     class Broken(Arguments):
         def holds(self, condition, facts):
-            raise error
+            raise MemoryError
 
-    def run():
-        evidence = Broken({"invoice": "A", "amount": 1})
-        return judge_evidence(
-            POLICY, POLICY.budget("helper"), "pay", evidence, agent="a", user=None, tainted=False
-        )
-
-    if error is Undecidable:
-        with pytest.raises(Undecidable):
-            run()
-    else:
-        assert run().effect == "deny"
+    evidence, budget = Broken({"invoice": "A", "amount": 1}), POLICY.budget("helper")
+    verdict = judge_evidence(POLICY, budget, "pay", evidence, agent="a", user=None, tainted=False)
+    assert (verdict.effect, verdict.cause) == ("deny", "error")
 
 
 def test_a_function_that_fails_logs_no_argument(caplog):

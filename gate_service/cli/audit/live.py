@@ -57,7 +57,9 @@ def live_log() -> Iterator[Live]:
 def _on_store() -> Iterator[Live]:
     with asyncio.Runner() as runner:
         stack = AsyncExitStack()
-        service = runner.run(stack.enter_async_context(open_service(Settings(), with_policy=False)))
+        service = runner.run(
+            stack.enter_async_context(open_service(Settings(), with_policy=False, create=False))
+        )
 
         async def act(route: Route[Q, A], question: Q) -> A:
             return await route.action(service, operator(), question)

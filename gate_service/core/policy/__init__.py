@@ -3,7 +3,7 @@
 from gate_service.core.policy.budget import Budget
 from gate_service.core.policy.conditions import Condition
 from gate_service.core.policy.documents import document_id
-from gate_service.core.policy.evidence import Arguments, Evidence, Undecidable
+from gate_service.core.policy.evidence import Arguments, Evidence
 from gate_service.core.policy.mistakes import PolicyError
 from gate_service.core.policy.parsing import parse_policy
 from gate_service.core.policy.people import USER, Approval
@@ -16,6 +16,6 @@ from gate_service.core.policy.verdicts import Verdict, judge, judge_evidence
 
 __all__ = [
     "USER", "Approval", "Approver", "Arguments", "Budget", "Channel", "Condition", "Evidence", "Policy",
-    "PolicyError", "Schema", "Undecidable", "Verdict", "Webhook", "document_id", "format_duration", "judge",
+    "PolicyError", "Schema", "Verdict", "Webhook", "document_id", "format_duration", "judge",
     "judge_evidence", "may_reach", "may_use", "parse_duration", "parse_policy",
 ]  # fmt: skip

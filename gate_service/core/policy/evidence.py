@@ -9,10 +9,6 @@ from gate_service.core.policy.schemas import Schema
 Purpose = Literal["urls", "read_paths", "write_paths", "spend"]
 
 
-class Undecidable(Exception):
-    """The evidence cannot answer. The evaluator lets this through; it turns any other error into a deny."""
-
-
 class Evidence(Protocol):
     def misfit(self, schema: Schema) -> str | None:
         """The check of `schema` that the arguments fail, if any."""

@@ -8,14 +8,13 @@ import msgspec
 
 from gate_client.models import Allowance
 from gate_service.core.policy.budget import Budget
-from gate_service.core.policy.evidence import Arguments, Evidence, Purpose, Undecidable
+from gate_service.core.policy.evidence import Arguments, Evidence, Purpose
 from gate_service.core.policy.hosts import parse_url
 from gate_service.core.policy.paths import parse_path
 from gate_service.core.policy.people import Approval
 from gate_service.core.policy.plans import Plan, plan_for
 from gate_service.core.policy.policy import CALLS, Policy, Rule
 from gate_service.core.policy.quantities import AMOUNT_CEILING, parse_amount
-from gate_service.core.policy.schemas import Schema
 from gate_service.core.policy.syntax import Effect, Risk
 
 T = TypeVar("T")
@@ -78,8 +77,6 @@ def judge_evidence(
             return _unusable(policy, budget, tool, evidence)
         facts = {"agent": agent, "user": user, "role": budget.role, "tool": tool}
         return _Hearing(plan, evidence).verdict(policy, facts, tainted)
-    except Undecidable:
-        raise
     except Exception:
         return Verdict(effect="deny", cause="error", detail="The call could not be judged.", rule="tools")
 
@@ -119,7 +116,7 @@ class _Hearing:
         reads = self._paths("read_paths", reach.read_paths) if reach.read_paths else ()
         writes = self._paths("write_paths", reach.write_paths) if reach.write_paths else ()
         spend = self._spend() if tool.spend else {CALLS: _ONE}
-        if tool.schema and (misfit := self._misfit(tool.schema)):
+        if tool.schema and (misfit := self.evidence.misfit(tool.schema)):
             self.fault = "schema", "schema", f"The arguments do not fit the tool's schema ({misfit})."
         rule = self._matching_rule(facts) if tool.rules and self.fault is None else None
 
@@ -160,14 +157,6 @@ class _Hearing:
 
     def _deny(self, cause: str, place: str, detail: str) -> None:
         self.fault = self.fault or (cause, place, detail)
-
-    def _misfit(self, schema: Schema) -> str | None:
-        try:
-            return self.evidence.misfit(schema)
-        except Undecidable:
-            if self.fault is None:
-                raise
-            return None
 
     def _read(self, path: str, purpose: Purpose, parse: Callable[[Any], T], cause: str) -> list[T]:
         name = path.removesuffix("?")
@@ -230,13 +219,10 @@ class _Hearing:
 
     def _matching_rule(self, facts: Mapping[str, str | None]) -> Rule | None:
         """Every rule is evaluated: one that denies or fails is never skipped for an earlier match."""
-        first = undecidable = None
+        first = None
         for rule in self.plan.tool.rules:
             try:
                 holds = self.evidence.holds(rule.condition, facts)
-            except Undecidable as error:
-                undecidable = error
-                continue
             except ValueError as error:
                 line = self.plan.tool.lines[rule.place]
                 self._deny(
@@ -251,6 +237,4 @@ class _Hearing:
                 return None
             if holds and first is None:
                 first = rule
-        if undecidable:
-            raise undecidable
         return first
