@@ -74,7 +74,7 @@ def approve(call_id: str, yes: bool, reason: str | None, epoch: str | None) -> N
             raise click.ClickException("With --yes, give the whole id, as `gate pending` shows it.")
         if call.state in OPEN:  # an approved call can be pending again by the time the yes arrives
             click.echo(show_call(call) + "\n")
-            if call.needs_passkey:
+            if call.needs_passkey and call.state == "pending":
                 raise click.ClickException(f"This tool is approved only with a passkey, at {call.url}")
             # A script that is run again must not answer a question that has changed.
             if yes and call.may_have_run and epoch is None:
