@@ -4,6 +4,9 @@
 -- The first line makes Redis refuse the script whole when it is full or read-only.
 local call, prefix, UNIT, VERSION_BYTES = redis.call, ARGV[1], 1e15, 25
 
+-- Until a restore ends, its records stand under the old epoch, and a spent approval could run again.
+if call('GET', prefix .. 'format') == 'restoring' then return redis.error_reply('ERR A restore is under way.') end
+
 local clock = call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 local info = call('INFO', 'server', 'replication')

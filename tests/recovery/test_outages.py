@@ -146,3 +146,11 @@ def test_a_redis_that_comes_back_empty_is_left_empty_until_a_backup_is_restored(
     assert restored.returncode == 0, restored.stderr
     ready(site)
     assert refusal(site.redeem(call)) == "pending"
+
+
+def test_a_replica_that_was_left_running_commits_nothing_during_a_restore(deploy):
+    site = deploy(store="redis")
+    call = site.approved()
+    site.redis.client.set("gate:format", "restoring")
+    assert refusal(site.redeem(call)) == "unavailable"
+    assert site.events(kind="redeemed") == []
