@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gate_service.actions import indexes, outbox, quotas
 from gate_service.actions.policies import is_behind
 from gate_service.actions.runs import budget_of, find_run
-from gate_service.actions.tables import CALLS, CONTENTS, JOINABLE, KEYS
+from gate_service.actions.tables import CALLS, CONTENTS, JOINABLE, KEYS, REMOVALS
 from gate_service.actions.transactions import Txn
 from gate_service.core import calls
 from gate_service.core.callers import Caller
@@ -94,6 +94,10 @@ async def find_call(txn: Txn, call_id: str) -> CallRecord:
         key = await txn.get(KEYS, txn.caller.key_id)
         if key is None or key.revoked_at is not None:
             raise Refusal("not_found", cause="revoked_key")
+    if txn.caller.via == "link" and txn.caller.kind == "approver":
+        removed_at = await txn.get(REMOVALS, txn.policy.person(txn.caller.name), likely_absent=True)
+        if removed_at and txn.caller.link_issued_at <= removed_at:
+            raise Refusal("not_found", cause="removed")
     return call
 
 

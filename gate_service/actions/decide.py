@@ -67,7 +67,7 @@ async def issue_link(txn: Txn, call_id: str) -> Link:
 def link_url(
     service: Service, call_id: str, name: str, from_host: bool = False, key: str | None = None
 ) -> str:
-    signed = service.links.sign(tokens.Link(call_id, name, from_host, key))
+    signed = service.links.sign(tokens.Link(call_id, name, from_host, key, service.store.now()))
     return f"{service.settings.public_url}/approve#{signed}"
 
 
@@ -77,7 +77,15 @@ def link_holder(service: Service, signed: str, request_id: str | None) -> Caller
     if link is None:
         raise Refusal("bad_link")
     kind: Kind = "host" if link.from_host else "approver"
-    return Caller(kind, link.name, "link", request_id, key_id=link.key, only_call=link.call)
+    return Caller(
+        kind,
+        link.name,
+        "link",
+        request_id,
+        key_id=link.key,
+        only_call=link.call,
+        link_issued_at=link.issued_at,
+    )
 
 
 def _too_late(call: CallRecord) -> Refusal:

@@ -9,10 +9,11 @@ import secrets
 from typing import Literal, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from gate_service.actions.decide import PASSKEY_HOLDERS
 from gate_service.actions.service import Service
-from gate_service.actions.tables import Table
+from gate_service.actions.tables import REMOVALS, Table
 from gate_service.actions.transactions import Txn, transact
 from gate_service.core.callers import Caller
 from gate_service.core.refusals import Refusal
@@ -24,6 +25,7 @@ class Session(msgspec.Struct, frozen=True, omit_defaults=True):
     expires_at: int
     sso_groups: tuple[str, ...] = ()
     passkey: str | None = None
+    started_at: int = 0
 
 
 class Halves(NamedTuple):
@@ -38,6 +40,7 @@ def start_session(txn: Txn, session: Session) -> Halves:
     if not txn.policy.knows(session.identity, session.sso_groups):
         raise Refusal("forbidden", "This account is not an approver here.", cause="not_an_approver")
     halves = Halves(f"session1.{secrets.token_urlsafe(32)}", f"proof1.{secrets.token_urlsafe(32)}")
+    session = replace(session, started_at=txn.now)
     txn.put(SESSIONS, _key(txn.service, halves), session, expires_at=session.expires_at)
     txn.caller = _holder(txn.service, session, txn.caller.request_id)
     txn.event("signed_in", subject=session.passkey or session.identity)
@@ -51,6 +54,8 @@ async def session_holder(service: Service, halves: Halves, request_id: str | Non
     caller = _holder(service, session, request_id)
     if not service.policy.knows(session.identity, session.sso_groups):
         cause, words = "removed", "You are no longer an approver here."
+    elif session.started_at <= (await service.load(REMOVALS, caller.name) or 0):
+        cause, words = "removed", "Your session ended when you were taken off the approvers. Sign in again."
     elif session.passkey and session.passkey not in (
         await service.load(PASSKEY_HOLDERS, session.identity) or []
     ):

@@ -40,6 +40,7 @@ class Caller(msgspec.Struct, frozen=True):
     tools: tuple[str, ...] = ()
     sso_groups: tuple[str, ...] = ()
     only_call: str | None = None  # a link opens one call
+    link_issued_at: int = 0
 
     def require(self, *kinds: Kind) -> None:
         if self.kind not in kinds:

@@ -26,6 +26,7 @@ class Link(msgspec.Struct, frozen=True, array_like=True):
     name: str
     from_host: bool  # then `name` is the host, and the link speaks for the run's user
     key: str | None  # the API key that asked for it, whose revocation ends it
+    issued_at: int
 
 
 class Signer(Generic[Claims]):

@@ -5,11 +5,10 @@ import logging
 from pathlib import Path
 from typing import NoReturn
 
-from gate_service.actions.policies import HOLD_LIFE, hold_policy
+from gate_service.actions.policies import HOLD_LIFE
+from gate_service.actions.removal import take_up_policy
 from gate_service.actions.service import Service
 from gate_service.actions.startup import SetupError, read_policy
-from gate_service.actions.transactions import transact
-from gate_service.core.callers import SERVICE
 from gate_service.workers.loop import every
 
 log = logging.getLogger("gate.policy")
@@ -44,7 +43,7 @@ async def reload_policy(service: Service) -> NoReturn:
                 service.policy, loaded = policy if fingerprint(path) == seen else service.policy, seen
         store = service.store  # a failover may have lost the event
         if recorded != (present := (service.policy.version, store.epoch, store.now() // (HOLD_LIFE // 3))):
-            await transact(service, SERVICE, hold_policy, recorded[0] not in ("", present[0]))
+            await take_up_policy(service, recorded[0] not in ("", present[0]))
             if present[0] != recorded[0]:
                 log.info("Policy %s is in force.", present[0])
             recorded = present

@@ -1,0 +1,41 @@
+"""What an approver loses on leaving the policy. It stays lost, as the name may return as someone else's."""
+
+import asyncio
+
+from gate_service.actions.calls import find_call
+from gate_service.actions.decide import PASSKEY_HOLDERS
+from gate_service.actions.passkeys import revoke_passkeys
+from gate_service.actions.policies import LOADED, hold_policy
+from gate_service.actions.reading import scan_calls
+from gate_service.actions.service import Service
+from gate_service.actions.tables import REMOVALS
+from gate_service.actions.transactions import Txn, transact
+from gate_service.core.callers import SERVICE
+from gate_service.core.calls import OPEN
+
+
+async def take_up_policy(service: Service, just_changed: bool) -> None:
+    for name in await transact(service, SERVICE, _hold_and_remove, just_changed):
+        await _withdraw_votes(service, name)
+
+
+async def _hold_and_remove(txn: Txn, just_changed: bool) -> list[str]:
+    """Links, sessions, passkeys and invitations end in the commit that makes a policy the newest."""
+    loaded = await txn.get(LOADED, "")
+    await hold_policy(txn, just_changed)
+    if not loaded or await txn.get(LOADED, "") == loaded:
+        return []
+    earlier = await txn.service.document(loaded[0]) or {}
+    removed = [name for name in earlier.get("approvers", ()) if name not in txn.policy.approvers]
+    for name in removed:
+        txn.put(REMOVALS, name, txn.now)
+        await revoke_passkeys(txn, await txn.get(PASSKEY_HOLDERS, name) or [], name)
+    return removed
+
+
+async def _withdraw_votes(service: Service, name: str) -> None:
+    """Finding a call holds it against the present policy, and nobody else might look in time."""
+    async for page in scan_calls(service, f"decided/approver/{name}"):
+        await asyncio.gather(
+            *(transact(service, SERVICE, find_call, call.id) for call in page if call.state in OPEN)
+        )

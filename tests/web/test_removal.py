@@ -1,0 +1,61 @@
+"""A name that leaves the policy and returns may be someone else's."""
+
+from playwright.sync_api import expect
+
+from gate_service.actions.tables import CALLS
+from tests.harness import eventually, ok, refusal
+from tests.web.support import (
+    POLICY,
+    WITHOUT_DEPUTY,
+    button,
+    enrol,
+    invitation,
+    link,
+    public,
+    session,
+    session_client,
+    signed,
+)
+
+
+def approve(site, url):
+    return site.http().post("/approve/decision", json={"link": signed(url), "decision": "approve"})
+
+
+def load_policy(site, text):
+    eventually(lambda: site.events(kind="policy_loaded"))
+    site.set_policy(text)
+    eventually(lambda: site.events(kind="policy_loaded")[-1]["policy"] == site.service.policy.version)
+
+
+def test_links_sessions_and_votes_do_not_return_with_the_name(deploy, store):
+    site = deploy(POLICY, store=store)
+    voted, call = site.propose("wire"), site.propose()
+    ok(approve(site, link(site, voted, "deputy")))
+    old_link, old_session = link(site, call, "deputy"), session_client(site, session(site, "deputy"))
+    owners_link, owners_session = link(site, voted), session_client(site, session(site))
+
+    load_policy(site, WITHOUT_DEPUTY)
+    eventually(lambda: not site.run(site.service.load(CALLS, voted["id"])).votes)
+    load_policy(site, POLICY)
+
+    assert refusal(approve(site, old_link)) == "not_found"
+    assert refusal(old_session.post("/inbox/view", json={})) == "unauthenticated"
+    ok(owners_session.post("/inbox/view", json={}))
+    ok(approve(site, owners_link))
+    assert refusal(site.redeem(call)) == refusal(site.redeem(voted)) == "pending"
+
+    ok(session_client(site, session(site, "deputy")).post("/inbox/view", json={}))
+    assert ok(approve(site, link(site, call, "deputy")))["state"] == "approved"
+
+
+def test_passkeys_and_invitations_do_not_return_with_the_name(site, page):
+    enrol(page, site, "deputy")
+    invited = invitation(site, "deputy")
+    load_policy(site, WITHOUT_DEPUTY)
+    load_policy(site, POLICY)
+    assert refusal(site.http().post("/enrol/challenge", json={"link": signed(invited)})) == "expired"
+    page.goto(public(site, "/inbox"))
+    button(page, "Sign in with a passkey").click()
+    expect(page.get_by_role("alert")).to_contain_text("has been revoked")
+    assert len(site.events(kind="passkey_revoked")) == 2
