@@ -8,7 +8,7 @@ from gate_service.cli.audit import scratch
 from gate_service.core.callers import SERVICE
 from tests.audit import workload
 from tests.audit.support import complete, export, offline, on, open_run, output, replay, write
-from tests.harness import GATE, Deployment, clean_environment
+from tests.harness import GATE, Deployment, clean_environment, eventually
 
 POLICY = workload.POLICY
 
@@ -186,11 +186,53 @@ def test_connections_through_the_proxy_are_replayed_too(deploy):
     (opened,) = site.events(kind="run_opened")
     about = {name: opened[name] for name in ("run", "agent", "role", "policy", "budget")}
     route = {"destinations": ("https://docs.example.com:443",), "subject": "tunnel"}
+    eventually(lambda: site.service.store.now() > opened["time"])
     site.run(record(site.service, SERVICE, "egress", verdict="allow", **about, **route))
     file = export(site)
     assert replay(file)["exit"] == replay(file, policy=POLICY)["exit"] == 0
     report = replay(file, policy=changed("[docs.example.com, ", "["))
     assert (report["exit"], steps(report["first_stops"])) == (1, [("shell", None, "deny", "host")])
+    report = replay(file, policy=changed("ttl: 1h", "ttl: 1ms"))
+    assert (report["exit"], steps(report["first_stops"])) == (1, [("shell", None, "deny", "run_expired")])
+
+
+def later(file, kind, milliseconds):
+    """The log as it would be if the events of this kind had come so much later."""
+    lines = file.read_text().splitlines()
+    for at, event in enumerate(map(json.loads, lines)):
+        if event.get("kind") == kind:
+            lines[at] = json.dumps(event | {"time": event["time"] + milliseconds})
+    return write(file.parent, "\n".join(lines))
+
+
+def test_a_call_that_was_redeemed_too_late_for_the_candidate_lies_outside(recorded):
+    slow = later(recorded.file, "redeemed", 120_000)
+    assert replay(slow, policy=POLICY)["exit"] == 0
+    report = replay(slow, policy=changed("{by: [finance]}", "{by: [finance], redeem_within: 1m}"))
+    assert report["exit"] == 1 and ("narrow", "refund", "deny", "expired") in steps(report["first_stops"])
+
+
+def test_a_role_without_a_ttl_ends_a_run_that_was_narrowed_to_more_than_30_days(deploy):
+    policy = changed("ttl: 1h", "ttl: 90d")
+    site = deploy(policy)
+    open_run(site, "long", budget={"ttl": "60d"})
+    complete(site, "search", {}, run="long")
+    file = later(export(site), "proposed", 31 * 86_400_000)
+    assert replay(file, policy=policy)["exit"] == 0
+    report = replay(file, policy=changed("      ttl: 1h\n", ""))
+    assert (report["exit"], steps(report["first_stops"])) == (1, [("long", "search", "deny", "run_expired")])
+
+
+def test_what_an_undecidable_call_spent_denies_no_other_for_sure(deploy):
+    site = deploy(POLICY)
+    open_run(site, "old")
+    before = json.loads(export(site).read_text().split()[0])["export"]["last"]
+    open_run(site, "new")
+    for run in "old", "new":
+        complete(site, "refund", {"order": run, "amount": 4}, run=run)
+    policy = changed("ttl: 1h", "ttl: 59m").replace("refunded: 1500", "refunded: 5")
+    report = replay(export(site, "--after", before), policy=policy)
+    assert (report["summary"]["undecidable"], report["changes"]) == (2, [])
 
 
 def test_a_call_that_was_open_when_the_policy_changed_is_held_to_the_new_one(deploy):
@@ -222,6 +264,12 @@ def test_a_value_that_gate_never_writes_is_refused(recorded):
     for command in "replay", "suggest":
         result = offline(command, forged)
         assert result.exit_code == 2 and "never writes" in result.stderr
+    for command, old, new in (
+        ("replay", '"clear":{', '"clear":{"a":1,"a.b":2,'),
+        ("stats", '"duration_ms":', '"duration_ms":' + "9" * 400),
+    ):
+        forged = write(recorded.folder, recorded.file.read_text().replace(old, new))
+        assert offline(command, forged).exit_code == 2
 
 
 def test_it_needs_no_service_home_or_secret(recorded, tmp_path):

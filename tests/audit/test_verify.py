@@ -71,6 +71,12 @@ def test_each_changed_dropped_added_or_moved_event_is_named(log):
         assert verify_lines(log, [*before, line, line, *after])["event"] == seq + 1
 
 
+def test_a_doubled_checkpoint_is_not_taken_for_a_missing_event(log):
+    at = log.places[2]
+    finding = verify_lines(log, [*log.lines[:at], log.lines[log.places[1] - 1], *log.lines[at:]])
+    assert finding["reason"] == "Event 2 has an added line before it."
+
+
 def test_no_line_can_be_dropped_or_doubled_and_no_file_cut_short(log):
     for at, line in enumerate(log.lines):
         assert not verify_lines(log, log.lines[:at] + log.lines[at + 1 :])["whole"]

@@ -60,7 +60,7 @@ class Candidate:
         # The evaluator holds a run to its role's budget too, so nothing here needs cutting down to it.
         return Budget(
             had.role,
-            now.ttl if had.ttl == whole.ttl else min(filter(None, (had.ttl, now.ttl)), default=None),
+            now.ttl if had.ttl == whole.ttl else min(had.lifetime, now.lifetime),
             {**now.needs.entries, **dict.fromkeys(withheld)},
             only,
             Bounds(lists),

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 
@@ -11,6 +11,7 @@ from gate_service.core import events
 from gate_service.core.audit.chain import FORMAT, MAX_EVENTS, Checkpoint, Document, Header, Signed
 
 _SEQ = re.compile(rb'\{"seq": ?([0-9]{1,15}),')
+_NO_EVENTS = b'{"checkpoint":', b'{"document":', b'{"export":'
 _decode_signed = msgspec.json.Decoder(Signed).decode
 _decode_document = msgspec.json.Decoder(Document).decode
 
@@ -30,6 +31,7 @@ class Entry(events.Event):
 
     seq: int = 0
     step: int = 0
+    duration_ms: Annotated[int, msgspec.Meta(gt=-(10**15), lt=10**15)] | None = None
 
 
 decode_entry = msgspec.json.Decoder(Entry).decode
@@ -80,13 +82,11 @@ class Block(NamedTuple):
         """Say what became of this event, the first that is not as it should be."""
         rest = self.lines[seq - self.checkpoint.first :]
         numbers = list(map(_seq_of, rest))
-        if not rest or rest[0].startswith((b'{"checkpoint":', b'{"document":', b'{"export":')):
-            return Broken(seq, f"Event {seq} is missing.")
         if seq in numbers[1:]:
             moved = numbers[0] is not None and numbers[0] > seq
             what = f"is out of order: event {numbers[0]} stands" if moved else "has an added line"
             return Broken(seq, f"Event {seq} {what} before it.")
-        if numbers[0] == seq + 1:
+        if not rest or numbers[0] == seq + 1 or rest[0].startswith(_NO_EVENTS):
             return Broken(seq, f"Event {seq} is missing.")
         if numbers[0] not in (seq, None):
             return Broken(seq, f"Event {seq} is not in its place: a line numbered {numbers[0]} is.")

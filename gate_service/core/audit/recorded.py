@@ -100,7 +100,8 @@ class Recorded:
                 return
         inner = self._args
         for parent in parents:
-            inner = inner.setdefault(parent, {})
+            if not isinstance(inner := inner.setdefault(parent, {}), dict):
+                raise ValueError("two values in clear contradict each other")
         inner[name] = value
         self._exact.add(path)
 

@@ -68,6 +68,7 @@ class _OpenCall(msgspec.Struct, gc=False):
     proposal: Entry | None
     hearing: _Hearing | None = None
     effect: str | None = None  # as last judged, limits and all
+    approved_at: int | None = None
     findings: list[Finding] = []
     votes: dict[str | None, Entry] = {}
 
@@ -84,8 +85,8 @@ class Replay:
             "decided": self._decided,
             "reconsidered": self._reconsidered,
             "redeemed": self._redeemed,
-            "cancelled": self._close_if_over,
-            "lapsed": self._close_if_over,
+            "cancelled": self._follow_state,
+            "lapsed": self._follow_state,
             "egress": self._connected,
         }
 
@@ -111,12 +112,12 @@ class Replay:
         if event.cause != "run_ended" and not run.record.standing:
             now = _stricter(now, self._within_ttl(event, run))
         self._compare(event, call, now)
-        self._close_if_over(event)
+        self._follow_state(event)
 
     def _decided(self, event: Entry) -> None:
         if call := self._open.get(event.call):
             call.votes[event.decided_by] = event
-        self._close_if_over(event)
+        self._follow_state(event)
 
     def _reconsidered(self, event: Entry) -> None:
         """A new policy is nothing to a candidate, but a limit that was met at the redeem is."""
@@ -127,7 +128,7 @@ class Replay:
             self._compare(
                 event, call, self._within_limits(event, run, hearing) if counted else hearing.ruling
             )
-        self._close_if_over(event)
+        self._follow_state(event)
 
     def _redeemed(self, event: Entry) -> None:
         run, call = self._history.run(event), self._open.pop(event.call, None)
@@ -136,7 +137,9 @@ class Replay:
             call = _OpenCall(None)
         if not (self._candidate and call.effect == "deny"):
             hearing = self._hear(event, call, run)
-            now = self._within_limits(event, run, hearing)
+            now, doubted = self._within_limits(event, run, hearing), call.effect == UNDECIDABLE
+            if self._candidate and now.effect != UNDECIDABLE:
+                now = _stricter(now, _too_late(event, call, hearing.verdict))
             if now.effect != call.effect or now.effect == "deny":
                 self._compare(event, call, now)
             if now.effect == "ask" and (objection := self._approved(event, call, hearing.verdict)):
@@ -144,7 +147,8 @@ class Replay:
                     call.findings.append(_finding(event, objection, stops=objection.effect == "ask"))
             elif now.effect in ("allow", "ask") and self._candidate:
                 call.findings = [replace(each, stops=False) for each in call.findings]
-            self._charge(event, run, hearing, now.effect)
+            if not (self._candidate and now.effect == "deny"):
+                self._charge(event, run, hearing, sure=not doubted and now.effect != UNDECIDABLE)
         if call.findings:
             self._emit([replace(each, ran=True) for each in call.findings])
 
@@ -153,16 +157,21 @@ class Replay:
         if not judged_by_host or not event.destinations:
             return
         self.summary.connections += 1
-        policy, budget = self._terms(event, self._history.run(event))
+        run = self._history.run(event)
+        policy, budget = self._terms(event, run)
         scheme, hosts, port = connection_of(event)
         allowed = budget and all(may_reach(policy, budget, event.tool, scheme, host, port) for host in hosts)
-        if bool(allowed) != (event.verdict == "allow"):
-            detail = f"The proxy was asked for {event.destinations[0]}."
-            now = Ruling("allow" if allowed else "deny", None if allowed else "host", detail=detail)
-            self._emit([replace(_finding(event, now, stops=not allowed), ran=not allowed)])
+        detail = f"The proxy was asked for {event.destinations[0]}."
+        now = Ruling("allow" if allowed else "deny", None if allowed else "host", detail=detail)
+        if event.tool is None and not run.record.standing:  # a running call outlives its run's ttl
+            now = _stricter(now, self._within_ttl(event, run))
+        if now.effect != event.verdict:
+            self._emit([replace(_finding(event, now, now.effect == "deny"), ran=event.verdict == "allow")])
 
-    def _close_if_over(self, event: Entry) -> None:
-        if event.state not in ("pending", "approved") and (call := self._open.pop(event.call, None)):
+    def _follow_state(self, event: Entry) -> None:
+        if event.state == "approved" and (call := self._open.get(event.call)):
+            call.approved_at = event.time
+        elif event.state not in ("pending", "approved") and (call := self._open.pop(event.call, None)):
             self._emit(call.findings)
 
     def _emit(self, findings: list[Finding]) -> None:
@@ -280,12 +289,10 @@ class Replay:
             return None
         return _doubt("the log does not tell whether those who approved were the right people")
 
-    def _charge(self, event: Entry, run: Run, hearing: _Hearing, effect: str) -> None:
-        spend, sure = hearing.spend, effect != UNDECIDABLE
+    def _charge(self, event: Entry, run: Run, hearing: _Hearing, *, sure: bool) -> None:
+        spend = hearing.spend
         if self._candidate is None:
             spend, sure = event.spend or {}, True
-        elif effect == "deny":
-            return
         run.tally.add(spend, sure=sure)
         self._history.day(run, event).add(spend, sure=sure)
         if hearing.verdict.untrusted and not run.tainted:
@@ -300,6 +307,12 @@ def _finding(event: Entry, now: Ruling, stops: bool) -> Finding:
             event.verdict or "", event.cause if event.verdict == "deny" else None, event.rule, event.line
         )
     return Finding(event.seq, event.step, event.agent, event.run, event.call, event.tool, was, now, stops)
+
+
+def _too_late(redeem: Entry, call: _OpenCall, verdict: Verdict) -> Ruling | None:
+    if call.approved_at is None or redeem.time - call.approved_at < verdict.approval.redeem_within:
+        return None
+    return Ruling("deny", "expired", verdict.rule, verdict.line, "It was redeemed after `redeem_within`.")
 
 
 def _doubt(why: str) -> Ruling:
