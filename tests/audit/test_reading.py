@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from gate_service.actions import audit
+from gate_service.core.callers import new_key_text
 from gate_service.store.contract import Commit
 from tests.audit.support import complete, export, json_lines, on, open_run, output, pad, public_key, verify
 from tests.harness import GATE, POLICY, eventually, ok, refusal
@@ -44,6 +45,19 @@ def test_only_auditors_and_admins_read_the_log(deploy):
         assert all(ok(reader.get(f"/v1/audit{route}")) for reader in readers)
     refused = on(site, "tail", key=site.agent.key)
     assert refused.exit_code == 1 and "auditor or admin" in refused.stderr and not refused.stdout
+
+
+def test_an_agents_key_in_the_shell_does_not_keep_an_operator_from_the_store(deploy):
+    site = deploy()
+    story(site)
+    site.env["GATE_API_KEY"] = site.agent.key
+    assert json_lines(on(site, "tail", "--run", "chat", "--json")) == site.events(run="chat") != []
+    for key in site.agent.key, site.key("audit", "auditor"):
+        site.env["GATE_API_KEY"] = key
+        assert on(site, "show", "chat", "--reveal").exit_code == 1
+    assert not site.events(kind="revealed")
+    site.env["GATE_API_KEY"] = new_key_text()  # another deployment's: this store is not its log
+    assert on(site, "tail").exit_code == 1
 
 
 def test_filters_and_cursors_give_each_matching_event_once(site, monkeypatch):

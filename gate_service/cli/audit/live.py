@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, contextmanager, suppress
 from typing import Any, Generic, Protocol, TypeVar
 from urllib.parse import urlencode
 
@@ -18,10 +18,11 @@ from gate_service.actions import audit, audit_export
 from gate_service.actions import audit_models as models
 from gate_service.actions.service import Service
 from gate_service.actions.startup import open_service
-from gate_service.cli.operator import operator, plain_errors
+from gate_service.actions.tables import KEYS
+from gate_service.cli.operator import on_store, operator, plain_errors
 from gate_service.cli.tables import printable
 from gate_service.core.audit.chain import unseen
-from gate_service.core.callers import Caller
+from gate_service.core.callers import Caller, key_id
 from gate_service.settings import Settings
 
 Q = TypeVar("Q", bound=BaseModel)
@@ -48,9 +49,19 @@ class Live(Protocol):
 
 
 @contextmanager
-def live_log() -> Iterator[Live]:
-    with plain_errors(), (_over_http if os.environ.get("GATE_API_KEY") else _on_store)() as live:
+def live_log(*, revealing: bool = False) -> Iterator[Live]:
+    key = os.environ.get("GATE_API_KEY")
+    direct = not key or (not revealing and _is_an_agents_here(key))
+    with plain_errors(), (_on_store if direct else _over_http)() as live:
         yield live
+
+
+def _is_an_agents_here(key: str) -> bool:
+    """As in a shell set up for the SDK. A store that knows the key is the one behind GATE_URL."""
+    with suppress(click.ClickException):
+        known = on_store(lambda service: service.load(KEYS, key_id(key) or ""))
+        return known is not None and known.kind == "agent"
+    return False
 
 
 @contextmanager

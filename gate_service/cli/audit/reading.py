@@ -23,6 +23,7 @@ from gate_service.core.policy import parse_duration
 POLL_SECONDS = 0.5
 PAGE = 1_000
 
+_WITH_THE_ARCHIVE = "To read the archive and the store as one: gate audit export | gate audit show RUN DIR -"
 _json_lines = click.option("--json", "as_json", is_flag=True, help="Print each event as a line of JSON.")
 
 
@@ -90,7 +91,7 @@ def show(
     query, story = _query(run=run, agent=agent, call=call), _Story(as_json, reveal)
     with ExitStack() as stack:
         stack.enter_context(must_be_whole())
-        live = stack.enter_context(live_log()) if reveal or not files else None
+        live = stack.enter_context(live_log(revealing=reveal)) if reveal or not files else None
         if live and not files:
             pages = _up_to_now(live, query)
         else:
@@ -99,14 +100,12 @@ def show(
             if live and reveal:
                 story.open_sealed(live, events)
             if events and not story.begun and events[0]["step"] > 1 and not (agent or call):
-                click.echo("Its first steps are in an archive: name that folder to see them.", err=True)
+                click.echo(f"Its first steps are not here. {_WITH_THE_ARCHIVE}", err=True)
             for event in events:
                 story.tell(event)
     if not story.begun:
-        where = (
-            "these files" if files else "the store. If it has been archived, name the archive's folder too"
-        )
-        raise click.ClickException(f"No event of that run is in {where}.")
+        where = "these files" if files else "the store"
+        raise click.ClickException(f"No such event is in {where}. {_WITH_THE_ARCHIVE}")
 
 
 class _Story:

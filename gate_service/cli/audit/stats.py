@@ -24,6 +24,8 @@ def stats(files: tuple[Path, ...], as_json: bool) -> None:
     statistics = Statistics()
 
     def count(log: Log) -> None:
+        if log.first > 1:
+            click.echo(f"Events before {log.first} are not counted: they are in the archive.", err=True)
         for batch in batches(log, "Counting"):
             statistics.take(batch)
 
