@@ -192,7 +192,7 @@ async def _keep_joinable(txn: Txn, call: CallRecord) -> CallRecord:
     if wanted == call.joinable:
         return call
     key = joinable_key(txn, call.agent, call.run, call.tool, call.args_hash)
-    if wanted and await txn.get(JOINABLE, key, likely_absent=True):
+    if wanted and await txn.get(JOINABLE, key, likely_absent=True) is not None:
         return call
     txn.put(JOINABLE, key, Alias(call.id) if wanted else None)
     return replace(call, joinable=wanted)

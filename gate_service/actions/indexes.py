@@ -10,7 +10,7 @@ ANYONE = "*"
 
 
 def stamp(time: int, name: str = "") -> str:
-    return f"{time:015d}_{name}"
+    return f"{str(time).zfill(15)}_{name}"
 
 
 def unstamp(entry: str) -> str:

@@ -35,7 +35,7 @@ def call_view(service: Service, caller: Caller, call: CallRecord, **more: Any) -
         expires_at=moment(call.deadline) if call.state in LIVE else None,
         quorum=call.approval.quorum if call.asked_at else 0,
         needs_passkey=call.approval.verify is not None,
-        decisions=[  # type: ignore[arg-type]
+        decisions=[
             {"by": vote.by, "decision": vote.decision, "via": vote.via, "at": moment(vote.at)}
             for vote in call.votes
         ],

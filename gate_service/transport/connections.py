@@ -5,6 +5,7 @@ a client takes to send a request or to read its answer.
 """
 
 import asyncio
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -23,6 +24,26 @@ READING_SECONDS = 30
 CHECK_SECONDS = 2
 
 _SLICE = 16 << 10  # the parser takes this much at a time, so it cannot run far past a limit
+
+
+class _OnePacket:
+    """Uvicorn writes a head and its body apart. Joined, they cost both sides one system call, not two."""
+
+    __slots__ = ("_head", "_transport")
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._head: bytes | None = None
+
+    def write(self, data: bytes) -> None:
+        if self._head is None and data.startswith(b"HTTP/1.1 200"):
+            self._head = data
+        else:
+            self._transport.write(self._head + data if self._head else data)
+            self._head = b""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
 
 
 class BoundedConnection(HttpToolsProtocol):
@@ -84,22 +105,25 @@ class BoundedConnection(HttpToolsProtocol):
             self._refuse(400, Refusal("bad_request", "This is not a valid HTTP/1.1 request.", cause="http"))
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        async def until_the_client_leaves(*arguments: Any) -> None:
-            self._reading = asyncio.current_task()
-            try:
-                if not self.transport.is_closing():
-                    await app(*arguments)
-            except asyncio.CancelledError:
-                if not self.transport.is_closing():
-                    raise
-            finally:
-                if self._reading is asyncio.current_task():
-                    self._reading = None
-            cycle.disconnected |= self.transport.is_closing()
-
+        if cycle.scope["method"] != "HEAD":  # whose head no body follows
+            cycle.transport = _OnePacket(self.transport)  # type: ignore[assignment]
         # Long polls that nobody waits for would otherwise pile up, bounded by no count of connections.
-        is_long_poll = cycle.scope["method"] == "GET" and b"wait=" in cycle.scope["query_string"]
-        super()._start_asgi_task(cycle, until_the_client_leaves if is_long_poll else app)
+        if b"wait=" in cycle.scope["query_string"] and cycle.scope["method"] == "GET":
+            app = partial(self._until_the_client_leaves, cycle, app)
+        super()._start_asgi_task(cycle, app)
+
+    async def _until_the_client_leaves(self, cycle: RequestResponseCycle, app: Any, *arguments: Any) -> None:
+        self._reading = asyncio.current_task()
+        try:
+            if not self.transport.is_closing():
+                await app(*arguments)
+        except asyncio.CancelledError:
+            if not self.transport.is_closing():
+                raise
+        finally:
+            if self._reading is asyncio.current_task():
+                self._reading = None
+        cycle.disconnected |= self.transport.is_closing()
 
     def _head_is_too_large(self) -> bool:
         return self._framing > MAX_HEAD_BYTES or len(self.headers or ()) > MAX_HEADERS
