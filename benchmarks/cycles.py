@@ -17,6 +17,11 @@ from benchmarks.load import cpu_seconds, gate, median_ms, rate
 from gate_service.cli.tables import print_table
 
 IDLE, VAULT, BARRIER = "FastAPI route that does nothing", "Vault, wrap + unwrap", "agentbarrier, in process"
+GATES = {
+    "Gate on Redis, 2 workers": {"store": "redis", "workers": 2},
+    "Gate on Redis": {"store": "redis"},
+    "Gate on SQLite": {"store": "sqlite"},
+}
 
 
 def measure(rounds, seconds):
@@ -24,10 +29,7 @@ def measure(rounds, seconds):
     with ExitStack() as stack:
         idle_port, idle_request = stack.enter_context(peers.idle_route())
         vault = stack.enter_context(peers.vault()) if peers.VAULT else None
-        gates = {
-            "Gate on Redis": stack.enter_context(gate("redis")),
-            "Gate on SQLite": stack.enter_context(gate("sqlite")),
-        }
+        gates = {name: stack.enter_context(gate(**shape)) for name, shape in GATES.items()}
         for _ in range(rounds):
             samples[IDLE]["rate"].append(uvloop.run(rate([idle_port], idle_request, seconds)))
             for name, site in gates.items():

@@ -101,9 +101,13 @@ async def timed(answer):
 
 
 def cpu_seconds(pid):
-    """Linux only; elsewhere 0."""
+    """With its children. Linux only; elsewhere 0."""
     stat = Path(f"/proc/{pid}/stat")
-    return sum(map(int, stat.read_text().split()[13:15])) / os.sysconf("SC_CLK_TCK") if stat.exists() else 0
+    if not stat.exists():
+        return 0
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    own = sum(map(int, stat.read_text().split()[13:15])) / os.sysconf("SC_CLK_TCK")
+    return own + sum(map(cpu_seconds, children))
 
 
 def resident_bytes(pid):
@@ -155,7 +159,7 @@ class Client:
 
 
 @contextmanager
-def gate(store, replicas=1):
+def gate(store, replicas=1, workers=1):
     """`gate serve` with its defaults, but for the per-agent limits: one agent does the work of many."""
     with ExitStack() as stack:
         home = Path(stack.enter_context(scratch()))
@@ -178,7 +182,10 @@ def gate(store, replicas=1):
 
         client = Client(*asyncio.run(create_keys()))
         env = clean_environment() | {f"GATE_{name.upper()}": str(value) for name, value in values.items()}
-        servers = [stack.enter_context(Replica(env, home / "log")) for _ in range(replicas)]
+        servers = [
+            stack.enter_context(Replica(env, home / "log", "--workers", str(workers)))
+            for _ in range(replicas)
+        ]
         ports = [server.port for server in servers]
         yield SimpleNamespace(
             client=client, servers=servers, ports=ports, redis=redis, settings=settings, env=env

@@ -2,6 +2,8 @@
 
 import argparse
 import asyncio
+import gc
+import multiprocessing
 import resource
 import statistics
 import time
@@ -115,29 +117,42 @@ async def fill(site, calls):
         await asyncio.gather(*(client(service, remaining) for _ in range(512)))
 
 
-def full_store(store, calls):
-    """The full store and a fresh one are measured in turn, so that the machine's mood affects both."""
-    with gate(store) as full:
-        uvloop.run(fill(full, calls))
-        if full.redis:
-            stored = full.redis.client.info("memory")["used_memory"]
-        else:
-            stored = sum(path.stat().st_size for path in full.settings.home.glob("gate.db*"))
-        with gate(store) as empty:
-            rounds = [
-                [uvloop.run(rate(site.ports, site.client.cycle, 4)) for site in (empty, full)]
-                for _ in range(5)
-            ]
-    empty_rate, full_rate = map(statistics.median, zip(*rounds, strict=True))
-    print_table(
-        ["store", "cycles a second: empty", f"holding {calls} calls", "ratio", "bytes a call"],
-        [[store, f"{empty_rate:.0f}", f"{full_rate:.0f}", f"{full_rate / empty_rate:.2f}", stored // calls]],
-    )
+def fill_now(site, calls):
+    gc.freeze()
+    gc.set_threshold(50_000)
+    uvloop.run(fill(site, calls))
+
+
+def full_stores(calls):
+    """Each full store and a fresh one are measured in turn, so that the machine's mood affects both."""
+    rows = []
+    with gate("redis") as on_redis, gate("sqlite") as on_sqlite:
+        sites, fork = {"redis": on_redis, "sqlite": on_sqlite}, multiprocessing.get_context("fork")
+        fillers = [fork.Process(target=fill_now, args=(site, calls)) for site in sites.values()]
+        for filler in fillers:
+            filler.start()
+        for filler in fillers:
+            filler.join()
+            assert filler.exitcode == 0
+        stored = {
+            "redis": on_redis.redis.client.info("memory")["used_memory"],
+            "sqlite": on_sqlite.settings.sqlite_file.stat().st_size,
+        }
+        for store, full in sites.items():
+            with gate(store) as empty:
+                rounds = [
+                    [uvloop.run(rate(s.ports, s.client.cycle, 4)) for s in (empty, full)] for _ in range(5)
+                ]
+            fresh, loaded = map(statistics.median, zip(*rounds, strict=True))
+            rows.append(
+                [store, f"{fresh:.0f}", f"{loaded:.0f}", f"{loaded / fresh:.2f}", stored[store] // calls]
+            )
+    print_table(["store", "cycles a second: empty", f"holding {calls} calls", "ratio", "bytes a call"], rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["waiters", "arguments", "full-redis", "full-sqlite"])
+    parser.add_argument("what", choices=["waiters", "arguments", "full"])
     parser.add_argument("--waiters", type=int, default=10_000)
     parser.add_argument("--calls", type=int, default=1_000_000)
     options = parser.parse_args()
@@ -146,4 +161,4 @@ if __name__ == "__main__":
     elif options.what == "arguments":
         arguments()
     else:
-        full_store(options.what.removeprefix("full-"), options.calls)
+        full_stores(options.calls)

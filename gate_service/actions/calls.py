@@ -1,27 +1,25 @@
 """What every step of a call shares: finding it, bringing it up to date, and saving it with its event."""
 
-from fnmatch import fnmatchcase
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from gate_service.actions import indexes, outbox, quotas
+from gate_service.actions.access import require_part_in
 from gate_service.actions.policies import is_behind
 from gate_service.actions.runs import budget_of, find_run
-from gate_service.actions.tables import CALLS, CONTENTS, JOINABLE, KEYS, REMOVALS
+from gate_service.actions.tables import CALLS, CONTENTS, JOINABLE
 from gate_service.actions.transactions import Txn
 from gate_service.core import calls
-from gate_service.core.callers import Caller
 from gate_service.core.calls import LIVE, OPEN, Alias, CallRecord, Contents
 from gate_service.core.events import EventKind
-from gate_service.core.policy import Policy, Verdict, judge
+from gate_service.core.policy import Verdict, judge
 from gate_service.core.refusals import Refusal
 from gate_service.core.runs import RunRecord
 
-INBOX = (
-    "inbox"  # the topic that is woken when a call enters, leaves or changes in `pending`; else a call's id
-)
+# The topic for any change to a pending call. Each call's id is a topic too.
+INBOX = "inbox"
 
 
 def describe_call(call: CallRecord) -> dict[str, Any]:
@@ -51,36 +49,6 @@ def describe_verdict(verdict: Verdict, run: RunRecord) -> dict[str, Any]:
     }
 
 
-def may_decide(policy: Policy, caller: Caller, call: CallRecord, now: int) -> bool:
-    if not call.asked_at or caller.only_call not in (None, call.id):
-        return False
-    as_user = caller.kind == "host"
-    if as_user and (call.host != caller.name or call.user is None):
-        return False
-    if as_user and caller.via == "key" and call.role not in caller.roles:
-        return False
-    return caller.kind in ("host", "approver") and policy.may_decide(
-        call.approval,
-        call.user or "" if as_user else caller.name,
-        user=call.user,
-        escalated=call.escalated(now),
-        as_user=as_user,
-        sso_groups=caller.sso_groups,
-    )
-
-
-def may_see(policy: Policy, caller: Caller, call: CallRecord, now: int) -> bool:
-    match caller.kind:
-        case "agent":
-            return call.agent == caller.name and (call.host is not None or call.role in caller.roles)
-        case "executor":
-            return any(fnmatchcase(call.tool, tool) for tool in caller.tools)
-        case "admin" | "operator" | "service":
-            return True
-        case _:
-            return may_decide(policy, caller, call, now)
-
-
 async def find_call(txn: Txn, call_id: str) -> CallRecord:
     """The call as it stands now, if the caller has a part in it."""
     call = await txn.get(CALLS, call_id) if len(call_id) == 32 else None
@@ -88,16 +56,7 @@ async def find_call(txn: Txn, call_id: str) -> CallRecord:
         raise Refusal("not_found")
     # First up to date, because the present policy decides who is asked.
     call = await refresh(txn, call)
-    if not may_see(txn.policy, txn.caller, call, txn.now):
-        raise Refusal("not_found")
-    if txn.caller.via == "link" and txn.caller.key_id:
-        key = await txn.get(KEYS, txn.caller.key_id)
-        if key is None or key.revoked_at is not None:
-            raise Refusal("not_found", cause="revoked_key")
-    if txn.caller.via == "link" and txn.caller.kind == "approver":
-        removed_at = await txn.get(REMOVALS, txn.policy.person(txn.caller.name), likely_absent=True)
-        if removed_at and txn.caller.link_issued_at <= removed_at:
-            raise Refusal("not_found", cause="removed")
+    await require_part_in(txn, call)
     return call
 
 

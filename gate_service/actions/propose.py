@@ -79,7 +79,7 @@ def _named_by(tool: Tool | None) -> frozenset[str]:
 
 
 async def _follow(txn: Txn, alias: Alias | None, *, likely_absent: bool = False) -> CallRecord | None:
-    call = alias and await txn.get(CALLS, alias.call, likely_absent=likely_absent)
+    call = await txn.get(CALLS, alias.call, likely_absent=likely_absent) if alias else None
     return await refresh(txn, call) if call else None
 
 
@@ -110,6 +110,7 @@ async def _create(txn: Txn, proposal: Proposal, args: Arguments, run: RunRecord,
 
     contents = Contents(None if refusal else msgspec.json.encode(args.values), proposal.thought)
     in_clear = msgspec.json.encode((verdict.destinations, verdict.reads, verdict.writes, verdict.clear))
+    stored = contents.args_json or b"", (contents.thought or "").encode(), in_clear
     call = CallRecord(
         # What blocked a call may pass, so a blocked call does not use up the caller's own id.
         id=own_id if own_id and not refusal else secrets.token_hex(16),
@@ -128,10 +129,7 @@ async def _create(txn: Txn, proposal: Proposal, args: Arguments, run: RunRecord,
         budget=budget.id,
         approval=verdict.approval,
         harmless=verdict.risk == "read",
-        size=quotas.RECORD_BYTES
-        + len(contents.args_json or b"")
-        + len((contents.thought or "").encode())
-        + len(in_clear),
+        size=quotas.RECORD_BYTES + sum(map(len, stored)),
     )
     if refusal:
         call = calls.block(call, refusal.cause, refusal.detail)

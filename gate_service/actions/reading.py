@@ -7,7 +7,8 @@ from typing import Any
 
 from gate_client.models import Call, State
 from gate_service.actions import outbox
-from gate_service.actions.calls import find_call, may_see, stored_args
+from gate_service.actions.access import may_see
+from gate_service.actions.calls import find_call, stored_args
 from gate_service.actions.indexes import ANYONE, DEADLINES, PURGE, unstamp
 from gate_service.actions.service import Service
 from gate_service.actions.tables import CALLS, CONTENTS

@@ -9,10 +9,12 @@ from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, NamedTuple, TypeVar, get_type_hints
 from urllib.parse import parse_qsl
 
-from fastapi import Depends, FastAPI
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.responses import PlainTextResponse
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel
+from starlette.routing import request_response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gate_service.actions.keys import authenticate
@@ -82,9 +84,27 @@ class Endpoints:
                 responses=_document_refusals(codes),
                 openapi_extra={"parameters": [_IDEMPOTENCY_KEY]} if method == "POST" else None,
             )
-            route = app.routes[-1]
-            assert isinstance(route, APIRoute)
-            route.app = serve
+            _replace_handler(app, serve)
+
+
+def add_plain(
+    app: FastAPI, path: str, handler: Callable[[Request], Awaitable[Response]], *errors: int
+) -> None:
+    """A route that needs no key and answers in plain text."""
+    app.add_api_route(
+        path,
+        handler,
+        operation_id=path.lstrip("/"),
+        response_class=PlainTextResponse,
+        responses={status: {"content": {"text/plain": {}}} for status in errors},
+    )
+    _replace_handler(app, request_response(handler))
+
+
+def _replace_handler(app: FastAPI, handler: ASGIApp) -> None:
+    route = app.routes[-1]
+    assert isinstance(route, APIRoute)
+    route.app = handler
 
 
 def _serve(handler: Callable[..., Awaitable[BaseModel]]) -> ASGIApp:

@@ -1,23 +1,25 @@
 """For load balancers. These need no key and tell nothing else."""
 
-from fastapi import APIRouter, Request, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse
 
 from gate_service.actions.ring import follow_ring
+from gate_service.api.endpoints import add_plain
 from gate_service.core.sealing import SealError
 from gate_service.store.contract import Unavailable
 from gate_service.transport.requests import service_of
 
-router = APIRouter(default_response_class=PlainTextResponse)
+
+def add_health(app: FastAPI) -> None:
+    add_plain(app, "/healthz", alive)
+    add_plain(app, "/readyz", ready, 503)
 
 
-@router.get("/healthz", operation_id="healthz")
-async def alive() -> str:
+async def alive(request: Request) -> Response:
     """The process answers."""
-    return "ok\n"
+    return PlainTextResponse("ok\n")
 
 
-@router.get("/readyz", operation_id="readyz", responses={503: {"content": {"text/plain": {}}}})
 async def ready(request: Request) -> Response:
     """The store takes writes, and this replica has its keys and is not shutting down."""
     service = service_of(request.scope)

@@ -10,11 +10,10 @@ from time import perf_counter
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
-from fastapi.middleware.asyncexitstack import AsyncExitStackMiddleware
-from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from gate_service.api.endpoints import add_plain
 from gate_service.api.metrics import Metrics
 from gate_service.settings import GateSettings
 from gate_service.transport.problems import answer_error
@@ -90,11 +89,10 @@ def trace_of(headers: list[tuple[bytes, bytes]]) -> dict[str, str]:
 
 
 def add_observation(app: FastAPI) -> None:
-    """This takes the place of FastAPI's error middleware, four layers that every request would pay for."""
+    """This takes the place of FastAPI's own middleware, five layers that every request would pay for."""
     settings = ObserveSettings()
     metrics, inner_lifespan = Metrics(settings.worker_tallies), app.router.lifespan_context
 
-    @app.get("/metrics", operation_id="metrics", response_class=PlainTextResponse)
     async def scrape(request: Request) -> Response:
         """For Prometheus. It needs no key, and names no person, agent or tool."""
         return Response(await metrics.render(service_of(request.scope)), media_type=CONTENT_TYPE_LATEST)
@@ -109,5 +107,6 @@ def add_observation(app: FastAPI) -> None:
                 saving.cancel()
                 await asyncio.wait([saving])
 
+    add_plain(app, "/metrics", scrape)
     app.router.lifespan_context = lifespan
-    app.middleware_stack = Observed(AsyncExitStackMiddleware(app.router), metrics, settings.access_log)
+    app.middleware_stack = Observed(app.router, metrics, settings.access_log)

@@ -83,7 +83,7 @@ def create_app(settings: Settings, *more_workers: Worker) -> FastAPI:
     )
     for module in (calls, runs, egress, audit):
         module.endpoints.add_to(app)
-    app.include_router(health.router)
+    health.add_health(app)
     add_pages(app)
     add_observation(app)
     return app

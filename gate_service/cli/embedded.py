@@ -29,7 +29,9 @@ class Embedded:
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
         port = self._listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{port}"
-        defaults = Settings.model_construct().__dict__ | {"public_url": f"http://localhost:{port}"}
+        defaults: dict[str, Any] = Settings.model_construct().__dict__ | {
+            "public_url": f"http://localhost:{port}"
+        }
         self.settings = Settings(**(defaults | settings))
         self._started: Future[tuple[Service, asyncio.AbstractEventLoop]] = Future()
         app = create_app(self.settings, self._announce, *workers)

@@ -68,6 +68,13 @@ local function set(key, value, expires_at)
   if expires_at > 0 then call('SET', key, value, 'PXAT', expires_at) else call('SET', key, value) end
 end
 
+-- Lua's stack holds a few thousand arguments.
+local function call_with_all(command, key, arguments)
+  for first = 1, #arguments, 1000 do
+    call(command, key, unpack(arguments, first, math.min(first + 999, #arguments)))
+  end
+end
+
 local steps = {}
 if #events > 0 then
   local seq = call('INCRBY', prefix .. 'seq', #events) - #events
@@ -88,10 +95,12 @@ for name, record in pairs(records) do
   if record[1] == '' then call('DEL', prefix .. 'r:' .. name) else set(prefix .. 'r:' .. name, record[1], record[2]) end
 end
 for name, entries in pairs(indexes) do
-  local key = prefix .. 'i:' .. name
+  local added, removed = {}, {}
   for entry, present in pairs(entries) do
-    if present then call('ZADD', key, '0', entry) else call('ZREM', key, entry) end
+    if present then added[#added + 1], added[#added + 2] = '0', entry else removed[#removed + 1] = entry end
   end
+  call_with_all('ZADD', prefix .. 'i:' .. name, added)
+  call_with_all('ZREM', prefix .. 'i:' .. name, removed)
 end
 for name, counter in pairs(counters) do
   if counter.expires_at then

@@ -4,10 +4,11 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Sequence
-from dataclasses import dataclass, field
 from decimal import ROUND_CEILING, Context, Decimal
 from functools import lru_cache
 from typing import NamedTuple
+
+import msgspec
 
 from gate_service.core.sealing import HEADER_BYTES
 from gate_service.store.batching import Batcher
@@ -39,7 +40,7 @@ class OverCeiling(Exception):
         self.counter = counter
 
 
-class Count(NamedTuple):
+class Count(msgspec.Struct, frozen=True):
     name: str
     units: int
     ceiling: int | None = None
@@ -53,18 +54,17 @@ class StoredEvent(NamedTuple):
     body: bytes
 
 
-@dataclass(slots=True)
-class Commit:
+class Commit(msgspec.Struct):
     """If the epoch, deadline, versions and ceilings all hold, write all of the rest; else none of it."""
 
     epoch: str
     deadline: int = 0
-    expect: dict[str, bytes] = field(default_factory=dict)  # name: version, or ABSENT
-    counts: list[Count] = field(default_factory=list)  # at most one for a counter
-    put: dict[str, tuple[bytes, int]] = field(default_factory=dict)  # name: (value or ABSENT, expiry or 0)
-    index: list[tuple[str, str, bool]] = field(default_factory=list)  # index, entry, whether it is present
-    events: list[tuple[str, bytes]] = field(default_factory=list)  # run id or "", body
-    wake: list[str] = field(default_factory=list)
+    expect: dict[str, bytes] = {}  # name: version, or ABSENT
+    counts: list[Count] = []  # at most one for a counter
+    put: dict[str, tuple[bytes, int]] = {}  # name: (value or ABSENT, expiry or 0)
+    index: list[tuple[str, str, bool]] = []  # index, entry, whether it is present
+    events: list[tuple[str, bytes]] = []  # run id or "", body
+    wake: list[str] = []
     size: int = 0  # roughly, in bytes, so that batches stay small
 
 

@@ -234,20 +234,12 @@ class RedisStore(Store):
 
 
 def _flatten(commit: Commit) -> tuple[Any, ...]:
-    counts = [
-        (
-            name,
-            *divmod(units, UNIT),
-            *((-1, 0) if ceiling is None else divmod(ceiling, UNIT)),
-            until,
-            check_only,
-        )
-        for name, units, ceiling, until, check_only in commit.counts
-    ]
-    return (
-        *(commit.epoch, commit.deadline, commit.expect, counts),
-        *(commit.put, commit.index, commit.events, commit.wake),
-    )
+    counts = []
+    for count in commit.counts:
+        ceiling = (-1, 0) if count.ceiling is None else divmod(count.ceiling, UNIT)
+        counts.append((count.name, *divmod(count.units, UNIT), *ceiling, count.expires_at, count.check_only))
+    conditions = commit.epoch, commit.deadline, commit.expect, counts
+    return (*conditions, commit.put, commit.index, commit.events, commit.wake)
 
 
 def _events(entries: list[tuple[bytes, dict[bytes, bytes]]]) -> list[StoredEvent]:

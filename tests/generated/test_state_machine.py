@@ -138,8 +138,9 @@ class Lives(RuleBasedStateMachine):
     @rule(replica=replicas, place=places)
     def misuse(self, replica, place):
         if (call := self.pick(place, *OPEN)) in self.tokens:
-            self.agree(self.send_token(replica, call, args={"amount": 1}), "wrong_args")
-            self.agree(self.send_token(replica, call, tool="other"), "wrong_tool")
+            blocked = call.state == "blocked" and "blocked"  # it has no arguments left to compare
+            self.agree(self.send_token(replica, call, args={"amount": 1}), blocked or "wrong_args")
+            self.agree(self.send_token(replica, call, tool="other"), blocked or "wrong_tool")
         path = f"/v1/calls/{self.ids[call]}/decision"
         self.agree(self.post(replica, "agent", path, decision="approve"), "forbidden")
 

@@ -151,6 +151,14 @@ async def test_an_index_is_sorted_and_paged(db):
     assert await db.scan("list", before="e", limit=2, reverse=True) == ["d", "c"]
 
 
+async def test_one_commit_can_change_many_entries(db):
+    entries = [f"{number:05d}" for number in range(20_001)]
+    await db.commit(Commit(db.epoch, index=[("list", entry, True) for entry in entries]))
+    assert await db.scan("list", limit=30_000) == entries
+    await db.commit(Commit(db.epoch, index=[("list", entry, False) for entry in entries[1:]]))
+    assert await db.scan("list") == entries[:1]
+
+
 async def test_events_are_numbered_in_the_log_and_in_their_run_across_archiving(db):
     await db.commit(Commit(db.epoch, events=[("a", b"1"), ("", b"2"), ("b", b"3"), ("a", b"4")]))
     assert await db.events(after=1, limit=2) == [(2, 0, b"2"), (3, 1, b"3")]
