@@ -51,25 +51,27 @@ def parse_json(body: bytes) -> dict[str, Any]:
     return value
 
 
-def normalise(value: Any, depth: int = 1) -> Any:
+def normalise(container: Any, depth: int = 1) -> Any:
     """Give numbers that RFC 8785 calls equal one form, without rounding any integer."""
-    kind = type(value)
-    if kind is dict or kind is list:
-        if depth > MAX_DEPTH:
-            raise Refusal("bad_arguments", _TOO_DEEP)
-        if kind is list:
-            return [item if type(item) is str else normalise(item, depth + 1) for item in value]
-        return {
-            name: item if type(item) is str else normalise(item, depth + 1) for name, item in value.items()
-        }
-    if kind is float:
-        if not math.isfinite(value):
-            raise Refusal("bad_arguments", "The arguments hold NaN or an infinity, which JSON cannot carry.")
-        if value.is_integer() and abs(value) < 1e21:
-            return int(Decimal(repr(value)))
-    elif kind is int and 1e21 <= abs(value) < 1e308 and Decimal(repr(float(value))) == value:
-        return float(value)  # from 1e21 the RFC writes an exponent, and five bytes must not become 300
-    return value
+    if depth > MAX_DEPTH:
+        raise Refusal("bad_arguments", _TOO_DEEP)
+    copy = container.copy()
+    for place, value in container.items() if isinstance(container, dict) else enumerate(container):
+        kind = type(value)
+        if kind is int:
+            # From 1e21 the RFC writes an exponent, and five bytes must not become 300.
+            if 1e21 <= abs(value) < 1e308 and Decimal(repr(float(value))) == value:
+                copy[place] = float(value)
+        elif kind is dict or kind is list:
+            copy[place] = normalise(value, depth + 1)
+        elif kind is float:
+            if not math.isfinite(value):
+                raise Refusal(
+                    "bad_arguments", "The arguments hold NaN or an infinity, which JSON cannot carry."
+                )
+            if value.is_integer() and abs(value) < 1e21:
+                copy[place] = int(Decimal(repr(value)))
+    return copy
 
 
 class Hasher:
