@@ -40,12 +40,17 @@ async def _find_readable(txn: Txn, call_id: str) -> CallRecord:
     return await find_call(txn, call_id)
 
 
-async def full_view(service: Service, caller: Caller, call: CallRecord) -> Call:
-    """While a call is open, those who decide it see what it would do. Later that takes a recorded reveal."""
+async def full_view(service: Service, caller: Caller, call: CallRecord) -> Call | None:
+    """While a call is open, those who decide it see what it would do. Later that takes a recorded reveal.
+
+    None if the arguments have gone since the call was read: it has been blocked, or a failover has lost it.
+    """
     more: dict[str, Any] = {}
     if caller.kind in ("approver", "host") and call.state in OPEN:
         contents = await service.load(CONTENTS, call.id)
-        more = {"args": stored_args(contents), "thought": contents and contents.thought}
+        if contents is None or contents.args_json is None:
+            return None
+        more = {"args": stored_args(contents), "thought": contents.thought}
     return call_view(service, caller, call, notices=await outbox.deliveries(service, call), **more)
 
 

@@ -14,7 +14,7 @@ from gate_service.actions.transactions import transact
 from gate_service.actions.views import call_view
 from gate_service.api.endpoints import Authenticated, Endpoints
 from gate_service.core.arguments import Arguments
-from gate_service.core.refusals import Code
+from gate_service.core.refusals import Code, Refusal
 
 endpoints = Endpoints()
 
@@ -69,7 +69,9 @@ async def get_call(context: Authenticated, id: str, query: Annotated[Waiting, Qu
     service, caller, key = context
     call = await reading.read_call(service, caller, id, query.wait)
     await authenticate(service, key)  # it may have been revoked during the wait
-    return await reading.full_view(service, caller, call)
+    if view := await reading.full_view(service, caller, call):
+        return view
+    raise Refusal("unavailable", "The call changed while it was being read. Try again.")
 
 
 @endpoints.get("/v1/calls")
@@ -78,7 +80,7 @@ async def list_calls(context: Authenticated, query: Annotated[Listing, Query()])
     service, caller, _ = context
     calls, cursor = await reading.list_calls(service, caller, query.state, query.cursor, query.limit)
     views = await asyncio.gather(*(reading.full_view(service, caller, call) for call in calls))
-    return models.CallPage(calls=views, cursor=cursor)
+    return models.CallPage(calls=list(filter(None, views)), cursor=cursor)
 
 
 @endpoints.post("/v1/calls/{id}/link", "already_decided", *_OVER)

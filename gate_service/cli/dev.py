@@ -78,7 +78,9 @@ async def _show_links(service: Service) -> NoReturn:
 
 
 async def _show(service: Service, call: CallRecord, people: frozenset[str]) -> None:
-    click.echo("\n" + show_call(await full_view(service, Caller("approver"), call)))
+    if not (view := await full_view(service, Caller("approver"), call)):
+        return
+    click.echo("\n" + show_call(view))
     for name in sorted(people):
         click.echo(f"Link for {name}: {link_url(service, call.id, name)}")
     if not people:

@@ -52,3 +52,29 @@ def test_the_id_of_a_lost_call_never_names_another(site):
     site.run(store.commit(Commit(store.epoch, put={f"call/{lost['id']}": (ABSENT, 0)})))
     site.service.guesses.clear()
     assert propose(9999)["id"] != lost["id"]
+
+
+@pytest.fixture
+def lost_while_read(site, monkeypatch):
+    """A pending call that a failover loses between the read of its record and that of its arguments."""
+    call, store = site.propose(), site.service.store
+    read, record, contents = store.read, f"call/{call['id']}", f"contents/{call['id']}"
+
+    async def read_too_late(name):
+        if name == contents:
+            await store.commit(Commit(store.epoch, put={record: (ABSENT, 0), contents: (ABSENT, 0)}))
+        return await read(name)
+
+    monkeypatch.setattr(store, "read", read_too_late)
+    return call
+
+
+def test_a_list_holds_no_open_call_without_its_arguments(site, lost_while_read):
+    site.propose(args={"amount": 7})
+    listed = ok(site.approver.get("/v1/calls", params={"state": "pending"}))["calls"]
+    assert [call["args"] for call in listed] == [{"amount": 7}]
+
+
+def test_an_open_call_is_never_read_without_its_arguments(site, lost_while_read):
+    path = f"/v1/calls/{lost_while_read['id']}"
+    assert [refusal(site.approver.get(path)) for _ in range(2)] == ["unavailable", "not_found"]
