@@ -36,7 +36,9 @@ tools:
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    """It is left in TIME_WAIT, so that the system does not hand it to another test before it is bound."""
+    with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()):
+        listener.accept()[0].close()
         return listener.getsockname()[1]
 
 
@@ -67,13 +69,8 @@ def launch_chromium(playwright):
     return playwright.chromium.launch(executable_path=path, args=[f"--disable-{each}" for each in quiet])
 
 
-class RedisServer:
-    """REDIS_SERVER names another binary, such as valkey-server."""
-
-    def __init__(self, folder, *options):
-        self.folder, self.options, self.port = Path(folder), options, free_port()
-        self.url = f"redis://127.0.0.1:{self.port}/0"
-        self.client = redis.Redis("127.0.0.1", self.port, retry=None, protocol=2)
+class Process:
+    """A server that runs for the length of a `with`, and can be killed and started again within it."""
 
     def __enter__(self):
         self.start()
@@ -81,6 +78,15 @@ class RedisServer:
 
     def __exit__(self, *exception):
         self.kill()
+
+
+class RedisServer(Process):
+    """REDIS_SERVER names another binary, such as valkey-server."""
+
+    def __init__(self, folder, *options):
+        self.folder, self.options, self.port = Path(folder), options, free_port()
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.client = redis.Redis("127.0.0.1", self.port, retry=None, protocol=2)
 
     def start(self):
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -99,19 +105,12 @@ class RedisServer:
             return self.client.ping()
 
 
-class Replica:
+class Replica(Process):
     """`gate serve` in a process of its own. Its output goes to `log`."""
 
     def __init__(self, env, log, *options):
         self.env, self.log, self.options, self.port = env, log, options, free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-
-    def __enter__(self):
-        self.start()
-        return self
-
-    def __exit__(self, *exception):
-        self.kill()
 
     def start(self):
         with self.log.open("ab") as output:

@@ -1,9 +1,11 @@
+import time
+
 import pytest
 
 from gate_client import Blocked, Denied, GateError, InvalidToken, Pending, Unavailable
 from gate_service.actions.tables import CONTENTS
 from gate_service.store.contract import ABSENT, Commit
-from tests.harness import POLICY, eventually, ok, refusal
+from tests.harness import POLICY, ok, refusal
 
 
 def overwrite(site, name, value):
@@ -92,5 +94,5 @@ def test_a_revoked_key_stops_working_on_every_replica(site):
     for replica in replicas:
         ok(replica.get("/v1/calls"))
     assert site.cli("keys", "revoke", "bot").returncode == 0
-    for replica in replicas:
-        eventually(lambda: replica.get("/v1/calls").status_code == 401, timeout=1)  # noqa: B023
+    time.sleep(1)
+    assert [refusal(replica.get("/v1/calls")) for replica in replicas] == ["unauthenticated"] * 2
