@@ -22,7 +22,7 @@ async def cancel(txn: Txn, call_id: str) -> CallRecord:
     call = await find_call(txn, call_id)
     if call.redeemer is not None:
         raise calls.why_not(call)
-    return await _withdraw(txn, call)
+    return await withdraw(txn, call)
 
 
 async def end_run(service: Service, caller: Caller, run_id: str, agent: str | None) -> Run:
@@ -30,14 +30,14 @@ async def end_run(service: Service, caller: Caller, run_id: str, agent: str | No
     run = await transact(service, caller, _mark_ended, run_id, agent)
 
     async def clear(txn: Txn, call_id: str) -> None:
-        await _withdraw(txn, await find_call(txn, call_id), cause="run_ended")
+        await withdraw(txn, await find_call(txn, call_id), cause="run_ended")
 
     async for page in scan_calls(service, f"open/{run.agent}/{run.id}"):
         await asyncio.gather(*(transact(service, SERVICE, clear, call.id) for call in page))
     return run
 
 
-async def _withdraw(txn: Txn, call: CallRecord, cause: str | None = None) -> CallRecord:
+async def withdraw(txn: Txn, call: CallRecord, cause: str | None = None) -> CallRecord:
     if call.state not in OPEN:
         return call
     return await step(txn, call, replace(call, state="cancelled"), "cancelled", cause=cause)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from gate_client.models import MAX_RESULT, Call, Grant, Outcome, Redemption
 from gate_service.actions import quotas
 from gate_service.actions.calls import describe_verdict, find_call, hear, rejudge, step, stored_args
+from gate_service.actions.cancel import withdraw
 from gate_service.actions.pauses import why_paused
 from gate_service.actions.runs import save_run
 from gate_service.actions.tables import CONTENTS
@@ -116,6 +117,8 @@ async def report(txn: Txn, call_id: str, outcome: Outcome) -> Call:
     txn.caller.require("agent", "executor")
     call = await find_call(txn, call_id)
     if call.redeemer is None:
+        if call.may_have_run:  # so it did, and a failover lost its redeem. Nobody should approve it again.
+            await withdraw(txn, call, cause="reported")
         raise Refusal("not_running", call=call.id)
     if call.redeemer != _party(txn):
         raise Refusal("forbidden", "Only the party that redeemed a call reports its outcome.", call=call.id)

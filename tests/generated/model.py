@@ -101,6 +101,8 @@ class Model:
 
     def report(self, call, status):
         if not call.runs:
+            if call.doubted and call.state in OPEN:
+                call.state = "cancelled"
             return "not_running"
         if call.state in ("running", "unknown"):
             call.state = status

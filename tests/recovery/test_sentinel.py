@@ -3,7 +3,7 @@ import pytest
 from gate_service.store.contract import Unavailable
 from gate_service.store.redis import RedisStore
 from tests.chaos.network import Hop
-from tests.harness import POLICY, eventually, refusal
+from tests.harness import POLICY, eventually, ok, refusal
 
 
 def follows(site, epoch):
@@ -60,3 +60,19 @@ async def test_a_wrong_name_is_explained_without_the_password(pair):
         await store.open()
     await store.close()
     assert "hush" not in str(raised.value)
+
+
+def test_the_report_of_a_run_that_a_failover_forgot_ends_the_call(pair, deploy):
+    site = deploy(redis_url=pair.url)
+    call = site.approved()
+    pair.fall_behind()
+    ok(site.redeem(call))
+    pair.fail_over(crash=True)
+    follows(site, call["epoch"])
+
+    report = site.agent.post(f"/v1/calls/{call['id']}/outcome", json={"status": "succeeded"})
+
+    assert refusal(report) == "not_running"
+    assert (site.get(call)["state"], site.get(call)["may_have_run"]) == ("cancelled", True)
+    assert ok(site.approver.get("/v1/calls?state=pending"))["calls"] == []
+    assert [event["cause"] for event in site.events(kind="cancelled")] == ["reported"]
