@@ -4,6 +4,7 @@ import asyncio
 
 from gate_service.actions.calls import find_call
 from gate_service.actions.decide import PASSKEY_HOLDERS
+from gate_service.actions.keys import list_keys, revoke_keys
 from gate_service.actions.passkeys import revoke_passkeys
 from gate_service.actions.policies import LOADED, hold_policy
 from gate_service.actions.reading import scan_calls
@@ -20,7 +21,7 @@ async def take_up_policy(service: Service, just_changed: bool) -> None:
 
 
 async def _hold_and_remove(txn: Txn, just_changed: bool) -> list[str]:
-    """Links, sessions, passkeys and invitations end in the commit that makes a policy the newest."""
+    """Links, sessions, keys, passkeys and invitations end in the commit that makes a policy the newest."""
     loaded = await txn.get(LOADED, "")
     await hold_policy(txn, just_changed)
     if not loaded or await txn.get(LOADED, "") == loaded:
@@ -30,6 +31,8 @@ async def _hold_and_remove(txn: Txn, just_changed: bool) -> list[str]:
     for name in removed:
         txn.put(REMOVALS, name, txn.now)
         await revoke_passkeys(txn, await txn.get(PASSKEY_HOLDERS, name) or [], name)
+    keys = await list_keys(txn.service) if removed else ()
+    await revoke_keys(txn, [key.id for key in keys if key.kind == "approver" and key.name in removed])
     return removed
 
 
