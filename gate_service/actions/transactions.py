@@ -213,3 +213,13 @@ async def record_refusal(service: Service, caller: Caller, refusal: Refusal) -> 
     if not refusal.recorded and service.floods.admit(caller, refusal):
         await record(service, caller, "refused", code=refusal.code, cause=refusal.cause)
     refusal.recorded = True
+
+
+async def confirm_on_standbys(service: Service) -> None:
+    """After a pause or a revocation, which a failover must not undo while its author thinks it done."""
+    if await service.store.standbys_behind():
+        detail = (
+            "This is in force, but a standby of Redis has not confirmed it, so a failover could undo it. "
+            "Repeat it until it succeeds."
+        )
+        raise Refusal("unavailable", detail, cause="standby")

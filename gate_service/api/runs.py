@@ -2,7 +2,7 @@
 
 from gate_client import models
 from gate_service.actions import cancel, pauses, runs
-from gate_service.actions.transactions import transact
+from gate_service.actions.transactions import confirm_on_standbys, transact
 from gate_service.api.calls import QUOTAS
 from gate_service.api.endpoints import Authenticated, Endpoints
 
@@ -30,7 +30,9 @@ async def usable_tools(context: Authenticated, body: models.ToolQuery) -> models
 @endpoints.post("/v1/pause")
 async def pause(context: Authenticated, body: models.Pause) -> models.Pauses:
     """For an admin. It holds on every replica before the answer, for approved calls too."""
-    return await transact(context.service, context.caller, pauses.pause, body)
+    in_force = await transact(context.service, context.caller, pauses.pause, body)
+    await confirm_on_standbys(context.service)
+    return in_force
 
 
 @endpoints.post("/v1/resume")

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from gate_client.models import Name
 from gate_service.actions.keys import create_key, list_keys, revoke_keys
 from gate_service.actions.service import Service
-from gate_service.actions.transactions import transact
+from gate_service.actions.transactions import confirm_on_standbys, transact
 from gate_service.actions.views import moment
 from gate_service.cli.operator import on_store, operator
 from gate_service.cli.tables import print_table
@@ -77,6 +77,7 @@ def revoke(key: str) -> None:
         wanted = key_id(key) or key
         found = [each for each in await list_keys(service) if wanted in (each.id, each.name)]
         await transact(service, operator(), revoke_keys, [each.id for each in found])
+        await confirm_on_standbys(service)
         return found
 
     if not (revoked := on_store(work)):

@@ -8,7 +8,7 @@ import click
 from gate_service.actions import passkeys as actions
 from gate_service.actions.passkeys import Passkey
 from gate_service.actions.service import Service
-from gate_service.actions.transactions import transact
+from gate_service.actions.transactions import confirm_on_standbys, transact
 from gate_service.actions.views import moment
 from gate_service.cli.operator import on_store, operator
 from gate_service.cli.tables import print_table
@@ -73,6 +73,7 @@ def revoke(passkey: str) -> None:
         found = [each for each in every if passkey in (each.id, each.person)]
         ids = [each.id for each in found]
         invited = await transact(service, operator(), actions.revoke_passkeys, ids, passkey)
+        await confirm_on_standbys(service)
         bare = {each.person for each in found} - {each.person for each in every if each not in found}
         return [
             *(f"Revoked {each.id} ({each.person})." for each in found),

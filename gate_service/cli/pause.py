@@ -1,16 +1,20 @@
 """`gate pause` and `gate resume`"""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 import click
 from pydantic import ValidationError
 
 from gate_client.models import Pause, Pauses
 from gate_service.actions import pauses
+from gate_service.actions.keys import list_keys
+from gate_service.actions.policies import LOADED
 from gate_service.actions.replicas import live_replicas
 from gate_service.actions.service import Service
-from gate_service.actions.transactions import Txn, transact
+from gate_service.actions.transactions import confirm_on_standbys, transact
 from gate_service.cli.operator import on_store, operator
+from gate_service.core.policy.globs import may_overlap
+from gate_service.core.policy.mistakes import suggest
 
 _tool = click.option("--tool", help="Only this tool, or the tools that this glob matches.")
 _agent = click.option("--agent", help="Only this agent.")
@@ -21,7 +25,15 @@ _agent = click.option("--agent", help="Only this agent.")
 @_agent
 def pause(tool: str | None, agent: str | None) -> None:
     """Stop calls now, approved ones too. It holds on every replica when this command returns."""
-    _switch(pauses.pause, tool, agent)
+
+    async def work(service: Service, what: Pause) -> Pauses:
+        in_force = await transact(service, operator(), pauses.pause, what)
+        async for miss in _misses(service, what):
+            click.echo(f"This pause stops nothing yet. {miss}", err=True)
+        await confirm_on_standbys(service)
+        return in_force
+
+    _switch(work, tool, agent)
 
 
 @click.command()
@@ -29,10 +41,24 @@ def pause(tool: str | None, agent: str | None) -> None:
 @_agent
 def resume(tool: str | None, agent: str | None) -> None:
     """Lift the pause that had the same options, or with none every pause."""
-    _switch(pauses.resume, tool, agent)
+    _switch(lambda service, what: transact(service, operator(), pauses.resume, what), tool, agent)
 
 
-def _switch(action: Callable[[Txn, Pause], Awaitable[Pauses]], tool: str | None, agent: str | None) -> None:
+async def _misses(service: Service, what: Pause) -> AsyncIterator[str]:
+    """A name mistyped in a hurry must not pass for a stop."""
+    if what.tool and (loaded := await service.load(LOADED, "")):
+        tools = [tool["name"] for tool in (await service.document(loaded[0]) or {}).get("tools", ())]
+        if not any(may_overlap(what.tool, tool) for tool in tools):
+            yield f"The policy has no tool {what.tool}.{suggest(what.tool, tools)}"
+    if what.agent:
+        agents = {key.name for key in await list_keys(service) if key.kind == "agent"}
+        if what.agent not in agents:
+            yield f"No agent's key is named {what.agent}.{suggest(what.agent, agents)}"
+
+
+def _switch(
+    action: Callable[[Service, Pause], Awaitable[Pauses]], tool: str | None, agent: str | None
+) -> None:
     try:
         what = Pause(tool=tool, agent=agent)
     except ValidationError as invalid:
@@ -43,7 +69,7 @@ def _switch(action: Callable[[Txn, Pause], Awaitable[Pauses]], tool: str | None,
     async def work(service: Service) -> Pauses:
         if not await live_replicas(service):
             click.echo("No replica is running on this store. Check GATE_HOME and GATE_REDIS_URL.", err=True)
-        return await transact(service, operator(), action, what)
+        return await action(service, what)
 
     remaining = on_store(work).pauses
     for each in remaining:

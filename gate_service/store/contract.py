@@ -125,6 +125,10 @@ class Store(ABC):
         """Learn the present time and epoch. Raises Unavailable if the store would not take a write."""
         await self._commits.submit(Commit(self.epoch))
 
+    async def standbys_behind(self) -> int:
+        """How many connected copies of the store still lack, after a short wait, what has been committed."""
+        return 0
+
     def _heard(self, now: int, epoch: str) -> None:
         self._clock_offset = now - time.monotonic() * 1000
         self.epoch = epoch

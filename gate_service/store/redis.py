@@ -33,6 +33,7 @@ T = TypeVar("T")
 PREFIX = "gate:"
 TIMEOUT = 5.0
 LOOK_AGAIN = 0.25
+CONFIRM_WITHIN = 2_000  # milliseconds
 _DURABLE = {"appendonly": "yes", "appendfsync": "always", "no-appendfsync-on-rewrite": "no"}
 _DROP = """#!lua flags=allow-oom
 if redis.call('GETRANGE', KEYS[1], 0, 24) ~= ARGV[1] then return 0 end
@@ -190,6 +191,13 @@ class RedisStore(Store):
         return [
             None if result == 0 else Conflict() if result == 1 else OverCeiling(result) for result in results
         ]
+
+    async def standbys_behind(self) -> int:
+        standbys = int((await self.ask(self.redis.info("replication")))["connected_slaves"])
+        # WAIT covers only what its own connection has sent on to the standbys, so something goes first.
+        pipeline = self.redis.pipeline(transaction=False).publish(f"{PREFIX}wake", "")
+        _, confirmed = await self.ask(pipeline.wait(standbys, CONFIRM_WITHIN).execute())
+        return max(0, standbys - int(confirmed))
 
     async def read_many(self, names: Sequence[str]) -> list[bytes | None]:
         return await self.ask(self.redis.mget([f"{PREFIX}r:{name}" for name in names])) if names else []

@@ -1,5 +1,6 @@
 """Quorums, people who leave, and the stop switch."""
 
+from gate_service.actions.replicas import live_replicas
 from tests.harness import eventually, ok, refusal
 
 POLICY = """
@@ -107,6 +108,17 @@ def test_a_pause_can_name_a_tool_or_an_agent(site):
         assert party.post("/v1/calls", json={"tool": tool, "args": {}}).json()["cause"] == "paused"
     assert ok(admin.post("/v1/resume", json={"tool": "ref*"}))["pauses"] == [{"agent": "other"}]
     site.propose("refund")
+
+
+def test_a_pause_that_matches_nothing_says_so(deploy):
+    site = deploy(POLICY + '  "mail_*": {risk: write, roles: [support]}')
+    site.propose()
+    eventually(lambda: site.events(kind="policy_loaded") and site.run(live_replicas(site.service)))
+    mistyped = site.cli("pause", "--tool", "refnud", "--agent", "bto").stderr
+    assert "no tool refnud. Did you mean `refund`?" in mistyped
+    assert "named bto. Did you mean `bot`?" in mistyped
+    for tool in "ref*", "mail_send":
+        assert site.cli("pause", "--tool", tool, "--agent", "bot").stderr == ""
 
 
 def test_a_retried_resume_does_not_lift_a_later_pause(site):

@@ -131,6 +131,7 @@ def test_redis_with_tls_and_an_acl_that_grants_all_that_is_used_and_no_more(depl
             ok(site.redeem(site.approved()))
             ok(site.agent.get("/v1/calls"))
             site.run(write_during_a_backup(site))
+            succeed(site.cli("pause"))
             succeed(site.cli("secrets", "rotate"))
             succeed(site.cli("secrets", "retire"))
             succeed(site.cli("store", "backup", tmp_path / "backup"))

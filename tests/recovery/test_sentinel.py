@@ -76,3 +76,22 @@ def test_the_report_of_a_run_that_a_failover_forgot_ends_the_call(pair, deploy):
     assert (site.get(call)["state"], site.get(call)["may_have_run"]) == ("cancelled", True)
     assert ok(site.approver.get("/v1/calls?state=pending"))["calls"] == []
     assert [event["cause"] for event in site.events(kind="cancelled")] == ["reported"]
+
+
+def test_a_stop_succeeds_only_once_the_standby_has_it(pair, deploy):
+    site = deploy(redis_url=pair.url)
+    admin, call = site.party("root", "admin"), site.approved()
+    site.key("leaked", "auditor")
+    pair.catch_up()
+    assert site.cli("pause", "--tool", "refund").returncode == 0
+    pair.fall_behind()
+
+    assert admin.post("/v1/pause", json={"tool": "search"}).json()["cause"] == "standby"
+    assert site.agent.post("/v1/calls", json={"tool": "search", "args": {}}).json()["cause"] == "paused"
+    for command in ["pause"], ["keys", "revoke", "leaked"], ["passkeys", "revoke", "owner"]:
+        result = site.cli(*command)
+        assert (result.returncode, "a failover could undo it" in result.stderr) == (1, True)
+
+    pair.fail_over(crash=True)
+    follows(site, call["epoch"])
+    assert [event.get("tool") for event in site.events(kind="paused")] == ["refund"]

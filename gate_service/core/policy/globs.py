@@ -19,11 +19,11 @@ def covers(pattern: str, other: str) -> bool:
     return fnmatch.fnmatchcase(other, pattern.replace("?", "[!*]")) if is_glob(pattern) else pattern == other
 
 
-def may_overlap(glob: str, other: str) -> bool:
-    """False only if no name can match both."""
-    if not is_glob(other):
-        return covers(glob, other)
-    (head, *_, tail), (other_head, *_, other_tail) = re.split(r"[*?]", glob), re.split(r"[*?]", other)
+def may_overlap(one: str, other: str) -> bool:
+    """False only if no name can match both patterns."""
+    if not (is_glob(one) and is_glob(other)):
+        return covers(one, other) if is_glob(one) else covers(other, one)
+    (head, *_, tail), (other_head, *_, other_tail) = re.split(r"[*?]", one), re.split(r"[*?]", other)
     heads_agree = head.startswith(other_head) or other_head.startswith(head)
     return heads_agree and (tail.endswith(other_tail) or other_tail.endswith(tail))
 
