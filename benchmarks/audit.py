@@ -18,7 +18,7 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from gate_service.actions.audit_checkpoints import sign_through
-from gate_service.cli.tables import print_table
+from gate_service.cli.output import print_table
 from gate_service.core.audit import chain
 from gate_service.core.runs import DAY
 from tests.audit import support, workload

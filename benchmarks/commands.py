@@ -10,7 +10,7 @@ import uvloop
 
 from benchmarks.load import Connection, gate, order
 from benchmarks.scale import fill
-from gate_service.cli.tables import print_table
+from gate_service.cli.output import print_table
 from tests.harness import GATE, client, ok
 
 COMMANDS = [

@@ -14,7 +14,7 @@ import uvloop
 from benchmarks import peers
 from benchmarks.chart import bar_chart
 from benchmarks.load import cpu_seconds, gate, median_ms, rate
-from gate_service.cli.tables import print_table
+from gate_service.cli.output import print_table
 
 IDLE, VAULT, BARRIER = "FastAPI route that does nothing", "Vault, wrap + unwrap", "agentbarrier, in process"
 GATES = {

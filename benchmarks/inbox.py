@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from playwright.sync_api import sync_playwright
 
-from gate_service.cli.tables import print_table
+from gate_service.cli.output import print_table
 from tests.harness import Deployment, launch_chromium, ok
 from tests.web.support import PHONE, POLICY, link, open_signed_in, session, session_client, signed
 

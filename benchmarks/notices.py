@@ -13,7 +13,7 @@ from gate_service.actions.service import Service
 from gate_service.actions.startup import initialise, open_service
 from gate_service.actions.transactions import transact
 from gate_service.cli.app import working
-from gate_service.cli.tables import print_table
+from gate_service.cli.output import print_table
 from gate_service.core.arguments import Arguments
 from gate_service.core.callers import Caller
 from gate_service.settings import Settings

@@ -16,7 +16,7 @@ from gate_service.actions.propose import propose
 from gate_service.actions.transactions import transact
 from gate_service.api.metrics import Metrics
 from gate_service.api.observe import Observed
-from gate_service.cli.tables import print_table
+from gate_service.cli.output import print_table
 from gate_service.core.arguments import Arguments
 from gate_service.core.callers import Caller
 from tests.harness import GATE, Deployment

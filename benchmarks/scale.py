@@ -17,7 +17,7 @@ from gate_service.actions.propose import propose
 from gate_service.actions.redeem import redeem, report
 from gate_service.actions.startup import open_service
 from gate_service.actions.transactions import transact
-from gate_service.cli.tables import print_table
+from gate_service.cli.output import print_table
 from gate_service.core.arguments import Arguments
 from gate_service.core.callers import Caller
 

@@ -88,7 +88,7 @@ def _checked_url(url: str, allow_plain_http: bool) -> str:
         usable = False
     if not usable or not parts.hostname or re.search(r"[?#\\]|[^!-~]", url) or "@" in parts.netloc:
         raise ConfigError("The service's address (GATE_URL) must have the form https://HOST[:PORT][/PREFIX].")
-    if parts.scheme == "http" and not allow_plain_http and not _is_loopback(parts.hostname):
+    if parts.scheme == "http" and not allow_plain_http and not is_loopback(parts.hostname):
         raise ConfigError(
             f"Plain HTTP would send the API key to {parts.hostname} in clear. Use https, or ask for it with "
             "allow_plain_http=True or GATE_ALLOW_PLAIN_HTTP=1."
@@ -96,7 +96,7 @@ def _checked_url(url: str, allow_plain_http: bool) -> str:
     return url
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -1,6 +1,5 @@
 """The `GATE_*` environment variables."""
 
-from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Self
 from urllib.parse import urlsplit
@@ -9,6 +8,7 @@ from platformdirs import user_data_path
 from pydantic import BeforeValidator, ByteSize, Field, SecretStr, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from gate_client.session import is_loopback
 from gate_service.core.policy import parse_duration
 
 DEFAULT_PORT = 8420
@@ -61,10 +61,3 @@ class Settings(GateSettings):
                 "Use https, or set GATE_ALLOW_PLAIN_HTTP=1"
             )
         return self
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -27,6 +27,7 @@ from gate_service.core.audit.verifying import verify
 from gate_service.core.callers import Caller
 from gate_service.core.refusals import Refusal
 from gate_service.store.contract import Conflict, StoreError, Unavailable, run_index
+from gate_service.store.files import sync_folder
 
 SEGMENT_EVENTS = 100_000
 ABANDONED_SECONDS = 3_600
@@ -85,7 +86,7 @@ def _prepare(folder: Path) -> None:
     created = [path for path in (folder.absolute(), *folder.absolute().parents) if not path.exists()]
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     for path in created:
-        _sync_folder(path.parent)
+        sync_folder(path.parent)
     for partial in folder.glob(".*.zst.partial"):
         with suppress(FileNotFoundError):
             if time.time() - partial.stat().st_mtime > ABANDONED_SECONDS:
@@ -128,7 +129,7 @@ def _keep(service: Service, header: Header, partial: Path, digest: bytes, accept
             raise
         name, damage = f"{name}-damaged-{digest.hex()[:8]}", broken.reason
     path = partial.replace(partial.with_name(name + SEGMENT_SUFFIX))
-    _sync_folder(path.parent)
+    sync_folder(path.parent)
     return Segment(str(path), header.first, header.last, damage)
 
 
@@ -155,12 +156,3 @@ async def _free(service: Service, caller: Caller, segment: Segment, drops: list[
     if not told:
         with suppress(Unavailable):
             await tell()
-
-
-def _sync_folder(folder: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

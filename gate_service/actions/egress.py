@@ -85,7 +85,7 @@ async def issue_credential(txn: Txn, request: EgressRequest, proxy_url: str) -> 
         call = await find_call(txn, request.call)
         if call.state != "running":
             raise Refusal("not_running", call=call.id)
-        if call.redeemer != f"{caller.kind}/{caller.name}":
+        if call.redeemer != caller.party:
             raise Refusal(
                 "forbidden", "Only the party that redeemed a call gets its credential.", call=call.id
             )

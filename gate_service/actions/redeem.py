@@ -85,7 +85,7 @@ async def start(
         state="running",
         started_at=txn.now,
         deadline=txn.now + txn.service.settings.report_within,
-        redeemer=_party(txn),
+        redeemer=txn.caller.party,
         redeem_retry=txn.retry_key(),
     )
     fields = describe_verdict(verdict, run)
@@ -120,7 +120,7 @@ async def report(txn: Txn, call_id: str, outcome: Outcome) -> Call:
         if call.may_have_run:  # so it did, and a failover lost its redeem. Nobody should approve it again.
             await withdraw(txn, call, cause="reported")
         raise Refusal("not_running", call=call.id)
-    if call.redeemer != _party(txn):
+    if call.redeemer != txn.caller.party:
         raise Refusal("forbidden", "Only the party that redeemed a call reports its outcome.", call=call.id)
     if call.state in ("running", "unknown"):
         result = outcome.result
@@ -134,10 +134,6 @@ async def report(txn: Txn, call_id: str, outcome: Outcome) -> Call:
     elif call.state != outcome.status:
         raise Refusal("already_reported", call=call.id)
     return call_view(txn.service, txn.caller, call)
-
-
-def _party(txn: Txn) -> str:
-    return f"{txn.caller.kind}/{txn.caller.name}"
 
 
 def _grant(call: CallRecord, verdict: Verdict) -> Grant:

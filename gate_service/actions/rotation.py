@@ -20,11 +20,11 @@ from gate_service.actions.startup import SetupError, read_keyring
 from gate_service.actions.tables import encode
 from gate_service.actions.transactions import Txn, transact
 from gate_service.actions.transfer import source_of
-from gate_service.actions.views import moment
 from gate_service.core.callers import Caller
 from gate_service.core.calls import OPEN, TOKEN_LIFE
 from gate_service.core.keyring import Keyring, new_key
 from gate_service.core.sealing import Sealer, SealError, sealing_key_id
+from gate_service.core.words import counted, timestamp
 from gate_service.store.contract import Commit, Conflict, version
 from gate_service.store.files import publish
 from gate_service.store.transfer import Record
@@ -99,13 +99,11 @@ async def in_flight(service: Service, key: str, replaced_at: int) -> list[str]:
                 calls += 1
                 linked += call.asked_at != 0
     if linked:
-        found.append(f"links to {linked} open {'call' if linked == 1 else 'calls'}, until they end")
+        found.append(f"links to {counted(linked, 'open call')}, until they end")
     ends = {"tokens": signed_until + TOKEN_LIFE} if calls else {}
     for entry in await service.store.scan(holds_index(key), after=stamp(now), limit=1 << 30):
         ends[unstamp(entry)] = int(entry.partition("_")[0])
-    return found + [
-        f"{what}, until {moment(end):%Y-%m-%dT%H:%M:%SZ}" for what, end in ends.items() if end > now
-    ]
+    return found + [f"{what}, until {timestamp(end)}" for what, end in ends.items() if end > now]
 
 
 async def retire(service: Service, caller: Caller, *, force: bool = False) -> Retired:

@@ -1,6 +1,5 @@
 """`gate pending`, `gate approve` and `gate deny`: an approver's side, over HTTP."""
 
-import json
 import re
 import shutil
 from collections.abc import Iterator
@@ -11,8 +10,10 @@ import click
 
 from gate_client import Call, Gate, GateError
 from gate_client.models import MAX_REASON
+from gate_service.cli.output import json_option, print_json
 from gate_service.core.calls import OPEN
-from gate_service.core.display import SCREEN_LINES, call_as_text, count, reveal
+from gate_service.core.display import SCREEN_LINES, call_as_text, reveal
+from gate_service.core.words import counted
 
 _NOT_AN_APPROVER = "This key does not decide calls. Set GATE_API_KEY to an approver's key."
 
@@ -44,14 +45,14 @@ call_argument = click.argument("call_id", metavar="ID", callback=_check_id)
 
 @click.command()
 @click.option("--limit", default=20, show_default=True, type=click.IntRange(1), help="How many to show.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def pending(limit: int, as_json: bool) -> None:
     """Show the calls that wait for you, oldest first. Needs GATE_URL and an approver's GATE_API_KEY."""
     with _connected() as gate:
         calls = gate.pending(limit=limit + 1)
     if as_json:
         listed = [call.model_dump(mode="json", exclude={"token"}) for call in calls[:limit]]
-        click.echo(json.dumps(listed, indent=2))
+        print_json(listed)
     elif not calls:
         click.echo("Nothing is waiting for you.")
     else:
@@ -83,7 +84,7 @@ def approve(call_id: str, yes: bool, reason: str | None, epoch: str | None) -> N
                 raise click.ClickException("Nothing was decided.")
         call = gate.approve(call, reason, epoch=epoch)
     if call.state == "pending":
-        missing = count(call.quorum - len(call.decisions), "more approval")
+        missing = counted(call.quorum - len(call.decisions), "more approval")
         click.echo(f"Your approval is recorded. {call.id} needs {missing}.")
     else:
         click.echo(f"Approved {call.id}." + ("" if call.state == "approved" else f" State: {call.state}."))

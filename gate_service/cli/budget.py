@@ -4,15 +4,8 @@ from typing import BinaryIO
 
 import click
 
-from gate_service.cli.policy_files import (
-    BadInput,
-    json_option,
-    load_policy,
-    policy_option,
-    print_fields,
-    print_json,
-)
-from gate_service.cli.tables import print_table, printable
+from gate_service.cli.output import BadInput, json_option, print_json, print_table, printable
+from gate_service.cli.policy_files import load_policy, policy_option, print_fields
 from gate_service.core.policy import format_duration
 from gate_service.core.policy.bounds import KINDS
 from gate_service.core.policy.comparison import compare

@@ -15,7 +15,7 @@ import msgspec
 
 from gate_client import Call, Gate, Pending, Refused
 from gate_service.cli.embedded import Embedded
-from gate_service.cli.tables import print_table, printable
+from gate_service.cli.output import print_table, printable
 from gate_service.core.events import Event
 
 POLICY = """\

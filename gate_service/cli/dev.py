@@ -12,7 +12,7 @@ from gate_service.actions.indexes import DEADLINES
 from gate_service.actions.keys import create_key, revoke_keys
 from gate_service.actions.reading import full_view, scan_calls
 from gate_service.actions.service import Service
-from gate_service.actions.startup import initialise
+from gate_service.actions.startup import initialise, read_policy
 from gate_service.actions.transactions import transact
 from gate_service.cli.app import create_app
 from gate_service.cli.approver import show_call
@@ -36,6 +36,7 @@ def dev(port: int) -> None:
         settings = Settings()
         check_settings()
         initialise(settings)
+        read_policy(settings)
     key = on_store(
         lambda service: transact(
             service, operator(), create_key, "dev", "agent", tuple(service.policy.roles)

@@ -1,7 +1,6 @@
 """`gate doctor`"""
 
 import asyncio
-import json
 import os
 import shlex
 import ssl
@@ -15,6 +14,7 @@ from urllib.parse import parse_qs, urlsplit
 import click
 import httpx
 
+from gate_client.session import is_loopback
 from gate_service.actions.channels import check_channels
 from gate_service.actions.keys import list_keys
 from gate_service.actions.replicas import live_replicas
@@ -22,12 +22,12 @@ from gate_service.actions.rotation import ring_state
 from gate_service.actions.service import Service
 from gate_service.actions.startup import open_service, read_keyring, read_policy
 from gate_service.cli.operator import plain_errors
+from gate_service.cli.output import json_option, print_json, printable
 from gate_service.cli.serve import check_settings
-from gate_service.cli.tables import printable
 from gate_service.core.policy import Policy
 from gate_service.core.policy.parsing import warnings_about
 from gate_service.core.routes import routes_of
-from gate_service.settings import Settings, is_loopback
+from gate_service.settings import Settings
 from gate_service.store.contract import Unavailable
 from gate_service.store.redis import RedisStore
 
@@ -45,7 +45,7 @@ class Finding(NamedTuple):
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def doctor(as_json: bool) -> None:
     """Check the settings, keys, store, policy, channels and public URL. Exits 1 if any check fails.
 
@@ -53,7 +53,7 @@ def doctor(as_json: bool) -> None:
     """
     findings = asyncio.run(_examine())
     if as_json:
-        click.echo(json.dumps([finding._asdict() for finding in findings], indent=2))
+        print_json([finding._asdict() for finding in findings])
     else:
         for level, topic, text in findings:
             lines = ("\n" + " " * 18).join(map(printable, text.splitlines()))

@@ -1,6 +1,5 @@
 """`gate keys`"""
 
-import json
 from typing import Any, get_args
 
 import click
@@ -10,10 +9,10 @@ from gate_client.models import Name
 from gate_service.actions.keys import create_key, list_keys, revoke_keys
 from gate_service.actions.service import Service
 from gate_service.actions.transactions import confirm_on_standbys, transact
-from gate_service.actions.views import moment
 from gate_service.cli.operator import on_store, operator
-from gate_service.cli.tables import print_table
+from gate_service.cli.output import json_option, print_json, print_table
 from gate_service.core.callers import ApiKey, KeyKind, key_id
+from gate_service.core.words import timestamp
 
 
 @click.group()
@@ -36,7 +35,6 @@ def create(name: str, kind: KeyKind, roles: tuple[str, ...], tools: tuple[str, .
         on_store(
             lambda service: transact(service, operator(), create_key, name, kind, roles, tools),
             with_policy=bool(roles) or kind == "approver",
-            with_channels=False,
             create=True,
         )
     )
@@ -45,12 +43,12 @@ def create(name: str, kind: KeyKind, roles: tuple[str, ...], tools: tuple[str, .
 
 
 @keys.command("list")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def list_(as_json: bool) -> None:
     """Show every key's id, name, kind and rights."""
     rows = [_describe(key) for key in on_store(list_keys)]
     if as_json:
-        click.echo(json.dumps(rows, indent=2))
+        print_json(rows)
     else:
         print_table(
             ["id", "name", "kind", "roles or tools", "created", "revoked"],
@@ -89,5 +87,5 @@ def revoke(key: str) -> None:
 def _describe(key: ApiKey) -> dict[str, Any]:
     times = {"created_at": key.created_at, "revoked_at": key.revoked_at}
     return {"id": key.id, "name": key.name, "kind": key.kind, "roles": key.roles, "tools": key.tools} | {
-        name: time and f"{moment(time):%Y-%m-%dT%H:%M:%SZ}" for name, time in times.items()
+        name: time and timestamp(time) for name, time in times.items()
     }

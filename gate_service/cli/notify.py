@@ -11,7 +11,7 @@ from gate_service.actions.sending import NotSent
 from gate_service.actions.startup import read_policy
 from gate_service.actions.webhooks import Webhooks, event_body
 from gate_service.cli.operator import plain_errors
-from gate_service.cli.tables import print_table, printable
+from gate_service.cli.output import print_table, printable
 from gate_service.core.messages import Item, Message
 from gate_service.core.routes import Route, route_label, routes_of
 from gate_service.settings import Settings

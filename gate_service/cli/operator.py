@@ -48,15 +48,11 @@ def operator() -> Caller:
 
 
 def on_store(
-    work: Callable[[Service], Awaitable[T]],
-    *,
-    with_policy: bool = False,
-    with_channels: bool = True,
-    create: bool = False,
+    work: Callable[[Service], Awaitable[T]], *, with_policy: bool = False, create: bool = False
 ) -> T:
     async def run() -> T:
         async with open_service(
-            Settings(), with_policy=with_policy, with_channels=with_channels, create=create
+            Settings(), with_policy=with_policy, with_channels=False, create=create
         ) as service:
             return await work(service)
 

@@ -1,6 +1,5 @@
 """`gate invite` and `gate passkeys`"""
 
-import json
 from typing import Any
 
 import click
@@ -9,10 +8,10 @@ from gate_service.actions import passkeys as actions
 from gate_service.actions.passkeys import Passkey
 from gate_service.actions.service import Service
 from gate_service.actions.transactions import confirm_on_standbys, transact
-from gate_service.actions.views import moment
 from gate_service.cli.operator import on_store, operator
-from gate_service.cli.tables import print_table
+from gate_service.cli.output import json_option, print_json, print_table
 from gate_service.core.policy import format_duration, parse_duration
+from gate_service.core.words import timestamp
 
 LONGEST_INVITATION = "7d"
 
@@ -50,12 +49,12 @@ def passkeys() -> None:
 
 
 @passkeys.command("list")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def list_(as_json: bool) -> None:
     """Show every passkey's id, its holder and when it was last used."""
     rows = [_describe(passkey) for passkey in on_store(actions.list_passkeys)]
     if as_json:
-        click.echo(json.dumps(rows, indent=2))
+        print_json(rows)
     else:
         print_table(["id", "approver", "kind", "enrolled", "last used"], [list(row.values()) for row in rows])
 
@@ -92,4 +91,4 @@ def _describe(passkey: Passkey) -> dict[str, Any]:
         "id": passkey.id,
         "approver": passkey.person,
         "kind": "synced" if passkey.synced else "device",
-    } | {name: time and f"{moment(time):%Y-%m-%dT%H:%M:%SZ}" for name, time in times.items()}
+    } | {name: time and timestamp(time) for name, time in times.items()}

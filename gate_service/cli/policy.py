@@ -7,20 +7,17 @@ from typing import BinaryIO
 import click
 import msgspec
 
+from gate_service.cli.output import BadInput, json_option, print_json, printable
 from gate_service.cli.policy_draft import draft
 from gate_service.cli.policy_files import (
-    BadInput,
     default_policy,
-    json_option,
     load_policy,
     located,
     policy_option,
     print_fields,
-    print_json,
     read,
     source_of,
 )
-from gate_service.cli.tables import printable
 from gate_service.core.arguments import parse_json
 from gate_service.core.policy import (
     USER,

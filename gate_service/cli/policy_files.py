@@ -5,19 +5,14 @@ from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 import click
-import msgspec
 
 from gate_service.cli.operator import plain_errors
-from gate_service.cli.tables import printable
+from gate_service.cli.output import BadInput, printable
 from gate_service.core.policy import Policy, PolicyError, parse_policy
 from gate_service.core.policy.source import MAX_BYTES
 from gate_service.settings import Settings
 
 T = TypeVar("T")
-
-
-class BadInput(click.ClickException):
-    exit_code = 2
 
 
 def default_policy() -> Path:
@@ -32,7 +27,6 @@ policy_option = click.option(
     default=default_policy,
     help="Default: GATE_POLICY, else gate.yaml in GATE_HOME.",
 )
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def source_of(file: BinaryIO) -> bytes:
@@ -54,10 +48,6 @@ def read(file: BinaryIO, parse: Callable[[bytes], T]) -> T:
 
 def load_policy(file: BinaryIO) -> Policy:
     return read(file, lambda source: parse_policy(source, None))
-
-
-def print_json(value: object) -> None:
-    click.echo(msgspec.json.format(msgspec.json.encode(value)))
 
 
 def print_fields(fields: dict[str, object]) -> None:

@@ -1,22 +1,15 @@
 """`gate secrets`"""
 
-import asyncio
-import json
-from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from gate_service.actions import rotation
 from gate_service.actions.replicas import live_replicas
 from gate_service.actions.service import Service
-from gate_service.actions.transfer import open_existing
-from gate_service.cli.operator import operator, plain_errors
-from gate_service.cli.tables import print_table
+from gate_service.cli.operator import on_store, operator
+from gate_service.cli.output import json_option, print_json, print_table
 from gate_service.core.keyring import new_key
-from gate_service.settings import Settings
-
-T = TypeVar("T")
 
 
 @click.group()
@@ -31,12 +24,12 @@ def generate() -> None:
 
 
 @secrets.command()
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def status(as_json: bool) -> None:
     """Show each key's id and state, which processes lack it, and what still needs it."""
-    found = _on_existing_store(_status)
+    found = on_store(_status)
     if as_json:
-        click.echo(json.dumps(found, indent=2))
+        print_json(found)
         return
     print_table(
         ["key", "state", "missing on", "needed by"],
@@ -58,7 +51,7 @@ def rotate(wait: float) -> None:
 
     A ring in GATE_HOME gets its new key here. GATE_SECRET_KEYS must hold it already, on every replica.
     """
-    key = _on_existing_store(lambda service: rotation.rotate(service, operator(), wait))
+    key = on_store(lambda service: rotation.rotate(service, operator(), wait))
     click.echo(f"Key {key} is now the primary. Keep a copy of the ring: later backups need it.")
     click.echo("Next: gate secrets retire")
 
@@ -79,18 +72,7 @@ def retire(force: bool) -> None:
             else f"Earlier backups need it, so it is now in {rotation.retired_file(service)}.",
         ]
 
-    click.echo("\n".join(_on_existing_store(work)))
-
-
-def _on_existing_store(work: Callable[[Service], Awaitable[T]]) -> T:
-    """On a store that it had just created, `retire` would give up a key that the real one still needs."""
-
-    async def run() -> T:
-        async with open_existing(Settings()) as service:
-            return await work(service)
-
-    with plain_errors():
-        return asyncio.run(run())
+    click.echo("\n".join(on_store(work)))
 
 
 async def _status(service: Service) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from fastapi import FastAPI
 from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
-from gate_service.actions.startup import initialise
+from gate_service.actions.startup import initialise, read_policy
 from gate_service.cli.app import create_app
 from gate_service.cli.logs import start_logging
 from gate_service.cli.operator import on_store, plain_errors
@@ -53,9 +53,10 @@ def serve(host: str, port: int, workers: int) -> None:
     """Run the service. Settings come from GATE_* variables."""
     listener = listen(host, port)
     # A fault in the set-up is one plain message here, and not a failed worker later.
-    on_store(lambda service: asyncio.sleep(0), with_policy=True, create=True)
     with plain_errors():
         check_settings()
+        read_policy(Settings())
+        on_store(lambda service: asyncio.sleep(0), create=True)
         start_logging()
     allow_many_connections()
     log.info("Gate is serving on %s:%d", host, listener.getsockname()[1])

@@ -13,8 +13,8 @@ from pydantic import SecretStr
 
 from gate_service.actions import transfer
 from gate_service.actions.transfer import Summary
-from gate_service.actions.views import moment
 from gate_service.cli.operator import operator, plain_errors
+from gate_service.core.words import timestamp
 from gate_service.settings import Settings
 from gate_service.store.files import publish
 from gate_service.store.redis import connect
@@ -102,6 +102,6 @@ def _run(work: Coroutine[Any, Any, Summary]) -> Summary:
 
 def _describe(summary: Summary) -> str:
     return (
-        f"the store as of {moment(summary.taken_at):%Y-%m-%dT%H:%M:%SZ}, through event {summary.last_seq:,}, "
+        f"the store as of {timestamp(summary.taken_at)}, through event {summary.last_seq:,}, "
         f"sealed with key {' and '.join(summary.keys)}."
     )

@@ -42,6 +42,11 @@ class Caller(msgspec.Struct, frozen=True):
     only_call: str | None = None  # a link opens one call
     link_issued_at: int = 0
 
+    @property
+    def party(self) -> str:
+        """The same for all keys of one name and kind."""
+        return f"{self.kind}/{self.name}"
+
     def require(self, *kinds: Kind) -> None:
         if self.kind not in kinds:
             wanted = " or ".join(kind for kind in kinds if kind != "operator")

@@ -20,6 +20,7 @@ from typing import Any, Literal
 import idna
 
 from gate_client.models import Call
+from gate_service.core.words import counted
 
 MAX_FIELDS = 2_000  # what does not fit a form of this size, or of this depth, is shown as JSON
 MAX_LEVELS = 6
@@ -112,10 +113,6 @@ _SIGNED = {"\r": "⟦CR⟧", "\n": "↵\n", "\t": "⇥", "\xa0": "␣"}
 _BLANK_NAMES = {" ": "space", "\n": "line break", "\r": "CR", "\t": "tab", "\xa0": "no-break space"}
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 class Revealer:
     """Makes text safe to read, and keeps a note of what it found."""
 
@@ -154,7 +151,7 @@ class Revealer:
             else:
                 if match.lastgroup == "padding":
                     self.concerns.add("padding")
-                blanks = ", ".join(count(n, _BLANK_NAMES[char]) for char, n in Counter(found).items())
+                blanks = ", ".join(counted(n, _BLANK_NAMES[char]) for char, n in Counter(found).items())
                 yield start, end, f"⟦{blanks}⟧"
 
     def _hidden(self, run: str) -> str:
@@ -277,13 +274,13 @@ def _name(revealer: Revealer, key: str | int) -> str:
 def _field(revealer: Revealer, name: str, value: Any) -> Field:
     match value:
         case str():
-            note = f"text, {count(len(value), 'character')}" if len(value) > 200 else "text"
+            note = f"text, {counted(len(value), 'character')}" if len(value) > 200 else "text"
             text = revealer.reveal(value)
             return Field(name, "text", note if value else "empty text", text, runs_right_to_left(value))
         case list() if value:
             return Field(name, "list", f"list of {len(value):,}")
         case dict() if value:
-            return Field(name, "object", count(len(value), "field"))
+            return Field(name, "object", counted(len(value), "field"))
         case list():
             return Field(name, "list", "empty list", "[]")
         case dict():

@@ -10,8 +10,12 @@ def publish(draft: Path, path: Path, *, replace: bool = False) -> None:
     if not replace:
         path.touch(mode=0o600, exist_ok=False)
     draft.replace(path)
+    sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
     if os.name == "posix":
-        _sync(path.parent)
+        _sync(folder)
 
 
 def _sync(path: Path) -> None:

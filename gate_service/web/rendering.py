@@ -10,6 +10,7 @@ from markupsafe import Markup, escape
 
 from gate_service.actions.views import moment
 from gate_service.core import display
+from gate_service.core.words import counted
 
 STATIC = {entry.name: entry.read_bytes() for entry in (files(__package__) / "static").iterdir()}
 STATIC_VERSION = hashlib.sha256(b"".join(STATIC[name] for name in sorted(STATIC))).hexdigest()[:12]
@@ -62,7 +63,7 @@ _templates = jinja2.Environment(
 )
 _templates.filters |= {
     "clock": _clock,
-    "counted": display.count,
+    "counted": counted,
     "revealed": lambda text: Styler()(display.reveal(text)),
 }
 _templates.globals |= {"display": display, "static_version": STATIC_VERSION}

@@ -5,8 +5,9 @@ from urllib.parse import urlsplit
 
 from pydantic import SecretStr, model_validator
 
+from gate_client.session import is_loopback
 from gate_service.core.policy import parse_duration
-from gate_service.settings import GateSettings, Milliseconds, is_loopback
+from gate_service.settings import GateSettings, Milliseconds
 
 
 class SignInSettings(GateSettings):

@@ -177,8 +177,9 @@ def test_reveal_is_for_an_admin_is_recorded_and_prints_text_as_text(site):
     (revealed,) = site.events(kind="revealed")
     assert (revealed["actor"], revealed["call"], revealed["run"]) == ("root", call["id"], "chat")
 
-    proposed = json_lines(on(site, "show", "chat", export(site), "--reveal", "--json"))[1]
-    assert proposed["revealed"]["args"] == args
+    as_json = on(site, "show", "chat", export(site), "--reveal", "--json")
+    assert json_lines(as_json)[1]["revealed"]["args"] == args
+    assert all(line.isprintable() for line in output(as_json).splitlines())
     assert site.events(kind="revealed")[-1]["actor_kind"] == "operator"
 
 

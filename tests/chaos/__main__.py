@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from gate_service.cli.tables import print_table
+from gate_service.cli.output import print_table
 from tests.chaos.checker import CHECKS, check
 from tests.chaos.faults import FAULTS
 from tests.chaos.run import run

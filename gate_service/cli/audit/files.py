@@ -10,16 +10,11 @@ from typing import Any
 import click
 
 from gate_service.actions.audit_files import open_log
-from gate_service.cli.tables import printable
+from gate_service.cli.output import BadInput, printable
 from gate_service.core.audit.reading import Attachment, Block, Broken, Entry, Log
 
 FILE = click.Path(exists=True, allow_dash=True, path_type=Path)
 files_argument = click.argument("files", nargs=-1, required=True, type=FILE)
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-
-
-class Unreadable(click.ClickException):
-    exit_code = 2  # 1 is for a finding
 
 
 @contextmanager
@@ -44,7 +39,7 @@ def opened(files: tuple[Path, ...]) -> Iterator[Log]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise Unreadable(printable(f"{error.filename or 'The system says'}: {error.strerror}")) from None
+        raise BadInput(printable(f"{error.filename or 'The system says'}: {error.strerror}")) from None
 
 
 @contextmanager
@@ -52,7 +47,7 @@ def must_be_whole() -> Iterator[None]:
     try:
         yield
     except Broken as broken:
-        raise Unreadable(describe_break(broken)) from None
+        raise BadInput(describe_break(broken)) from None
 
 
 def describe_break(broken: Broken) -> str:
@@ -83,7 +78,3 @@ def duration(milliseconds: int) -> str:
         if milliseconds >= length:
             return f"{milliseconds / length:.1f} {unit}"
     return f"{milliseconds} ms"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

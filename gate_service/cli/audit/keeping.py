@@ -4,16 +4,16 @@ import sys
 from pathlib import Path
 
 import click
-import msgspec
 
 from gate_service.actions import audit_archive
 from gate_service.actions.audit_models import Nothing
 from gate_service.actions.service import Service
-from gate_service.cli.audit.files import counted, json_option, progress
+from gate_service.cli.audit.files import progress
 from gate_service.cli.audit.live import CHECKPOINT, PUBLIC_KEY, export_lines, live_log, start_export
 from gate_service.cli.operator import on_store, operator
-from gate_service.cli.tables import print_table
+from gate_service.cli.output import json_option, print_json, print_table
 from gate_service.core.audit.reading import Broken
+from gate_service.core.words import counted
 
 
 @click.command()
@@ -88,7 +88,7 @@ def archive(folder: Path, accept_damage: bool, as_json: bool) -> None:
         ) from None
     finally:
         if as_json:
-            click.echo(msgspec.json.encode([segment._asdict() for segment in segments]))
+            print_json([segment._asdict() for segment in segments])
         elif segments:
             print_table(audit_archive.Segment._fields, segments)
     if not segments and not as_json:

@@ -20,7 +20,7 @@ from gate_service.actions.service import Service
 from gate_service.actions.startup import open_service
 from gate_service.actions.tables import KEYS
 from gate_service.cli.operator import on_store, operator, plain_errors
-from gate_service.cli.tables import printable
+from gate_service.cli.output import printable
 from gate_service.core.audit.chain import unseen
 from gate_service.core.callers import Caller, key_id
 from gate_service.settings import Settings

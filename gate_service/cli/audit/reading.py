@@ -16,7 +16,7 @@ from gate_service.actions.audit_models import MAX_REVEALED, EventFilter, EventQu
 from gate_service.cli.audit.files import FILE, batches, must_be_whole, opened, utc
 from gate_service.cli.audit.live import EVENTS, REVEAL, Live, live_log
 from gate_service.cli.audit.wording import Event, summary, timeline
-from gate_service.cli.tables import printable
+from gate_service.cli.output import print_json, printable
 from gate_service.core.audit.reading import Log
 from gate_service.core.policy import parse_duration
 
@@ -125,7 +125,7 @@ class _Story:
     def tell(self, event: Event) -> None:
         sealed = self._sealed.get(event.get("call", ""))
         if self._as_json:
-            click.echo(msgspec.json.encode(event | _revealed(event, sealed)))
+            print_json(event | _revealed(event, sealed), indent=None)
         else:
             if not self.begun or event.get("agent", self._agent) != self._agent:
                 self._agent = event.get("agent")
@@ -190,7 +190,7 @@ def _in_files(log: Log, query: EventQuery) -> Iterator[list[Event]]:
 def _print_events(events: list[Event], as_json: bool) -> None:
     for event in events:
         if as_json:
-            click.echo(msgspec.json.encode(event))
+            print_json(event, indent=None)
         else:
             run = f"[{event['run']}] " if "run" in event else ""
             text = (

@@ -8,7 +8,8 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from gate_service.cli.audit.files import Unreadable, batches
+from gate_service.cli.audit.files import batches
+from gate_service.cli.output import BadInput
 from gate_service.core.audit.history import History
 from gate_service.core.audit.reading import Broken, Entry, Log
 
@@ -29,7 +30,7 @@ def scratch() -> Iterator[sqlite3.Connection]:
             db.execute("PRAGMA journal_mode = OFF")
             yield db
     except sqlite3.OperationalError as error:
-        raise Unreadable(f"Cannot write a temporary file (see TMPDIR): {error}") from None
+        raise BadInput(f"Cannot write a temporary file (see TMPDIR): {error}") from None
 
 
 class DiskShelf(Generic[T]):

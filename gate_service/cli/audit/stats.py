@@ -3,12 +3,12 @@
 from pathlib import Path
 
 import click
-import msgspec
 
-from gate_service.cli.audit.files import FILE, batches, counted, duration, json_option, must_be_whole, opened
-from gate_service.cli.tables import print_table
+from gate_service.cli.audit.files import FILE, batches, duration, must_be_whole, opened
+from gate_service.cli.output import json_option, print_json, print_table
 from gate_service.core.audit.reading import Export, Log, read_header
 from gate_service.core.audit.statistics import Row, Statistics
+from gate_service.core.words import counted
 
 _COUNTS = "proposed", "blocked", "asked", "approved", "denied", "expired", "ran", "failed"
 
@@ -44,7 +44,7 @@ def stats(files: tuple[Path, ...], as_json: bool) -> None:
                 count(Log([Export("the live log", read_header(start.header.encode()).header, lines)]))
     rows = statistics.rows()
     if as_json:
-        click.echo(msgspec.json.format(msgspec.json.encode(rows)))
+        print_json(rows)
     elif rows:
         print_table(["tool", "role", *_COUNTS, "refusal", "approval", "median", "p95"], map(_cells, rows))
     else:

@@ -9,10 +9,10 @@ from typing import Any, BinaryIO
 import click
 import yaml
 
-from gate_service.cli.audit.files import Unreadable, files_argument, json_option, must_be_whole, opened
+from gate_service.cli.audit.files import files_argument, must_be_whole, opened
 from gate_service.cli.audit.scratch import feed, history_on, scratch
-from gate_service.cli.policy_files import load_policy, print_json
-from gate_service.cli.tables import printable
+from gate_service.cli.output import BadInput, json_option, print_json, printable
+from gate_service.cli.policy_files import load_policy
 from gate_service.core.audit.suggesting import Edit, as_written, ask_less, edited, tighten
 from gate_service.core.audit.usage import Usage
 from gate_service.core.policy.mistakes import dotted
@@ -48,7 +48,7 @@ def suggest(
         usage = Usage(history)
         feed(log, history, usage.take, "Reading")
         if policy is None and usage.last_policy is None:
-            raise Unreadable("These events name no policy, and hold no call to learn from.")
+            raise BadInput("These events name no policy, and hold no call to learn from.")
         policy = policy or history.policy(usage.last_policy)
     tree, tighter, looser = as_written(policy), tighten(policy, usage), ask_less(policy, usage, min_approvals)
     if as_json:

@@ -7,20 +7,13 @@ import click
 import msgspec
 
 from gate_service.actions.audit_files import read_lines
-from gate_service.cli.audit.files import (
-    Unreadable,
-    counted,
-    describe_break,
-    files_argument,
-    json_option,
-    opened,
-    progress,
-    utc,
-)
+from gate_service.cli.audit.files import describe_break, files_argument, opened, progress, utc
+from gate_service.cli.output import BadInput, json_option
 from gate_service.core.audit import verifying
 from gate_service.core.audit.chain import parse_public_key
 from gate_service.core.audit.reading import Broken
 from gate_service.core.audit.verifying import Proof
+from gate_service.core.words import counted
 
 _KEPT = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
 
@@ -43,7 +36,7 @@ def verify(files: tuple[Path, ...], public_key: str, checkpoint: Path | None, as
         kept = verifying.read_kept(read_lines(checkpoint), key) if checkpoint else {}
     except Broken as broken:
         broken.file = str(checkpoint)
-        raise Unreadable(describe_break(broken)) from None
+        raise BadInput(describe_break(broken)) from None
     try:
         with opened(files) as log, progress("Verifying", log.length) as advance:
             proof = verifying.verify(log, key, kept, advance)

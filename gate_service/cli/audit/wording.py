@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from gate_service.actions.audit_models import Sealed
-from gate_service.cli.audit.files import counted, duration
+from gate_service.cli.audit.files import duration
+from gate_service.core.words import counted
 
 Event = dict[str, Any]
 

@@ -18,6 +18,7 @@ from gate_service.core.policy.paths import PathSet
 from gate_service.core.policy.policy import Tool
 from gate_service.core.policy.quantities import format_amount
 from gate_service.core.runs import DAY
+from gate_service.core.words import counted
 
 MINUTE = 60_000
 
@@ -180,8 +181,7 @@ def _relax(tool: Tool, written: dict[str, Any], condition: str | None, question:
 
 
 def _span(usage: RoleUsage) -> str:
-    calls, runs = usage.calls.total(), usage.runs
-    return f"{calls:,} call{'s' * (calls != 1)} of {runs:,} run{'s' * (runs != 1)}"
+    return f"{counted(usage.calls.total(), 'call')} of {counted(usage.runs, 'run')}"
 
 
 def _number(amount: Decimal | None) -> Decimal | None:

@@ -1,8 +1,20 @@
-"""Tables for people. Cells are text, never markup or terminal codes."""
+"""Tables for people and JSON for programs. Neither lets a value act on the terminal."""
 
+import json
 from collections.abc import Iterable, Sequence
 
 import click
+import msgspec
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+class BadInput(click.ClickException):
+    exit_code = 2  # 1 is for a finding
+
+
+def print_json(value: object, *, indent: int | None = 2) -> None:
+    click.echo(json.dumps(msgspec.to_builtins(value), indent=indent))
 
 
 def printable(value: object) -> str:
