@@ -26,7 +26,8 @@ def main(argv: list[str]) -> int:
     watchdog = threading.Timer(options.deadline, lambda: os._exit(hook.fail("the hook reached its deadline")))
     watchdog.daemon = True
     watchdog.start()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # the SDK then withdraws the waiting call
+    for number in signal.SIGINT, signal.SIGTERM:  # a parent in the background passes SIGINT on as ignored
+        signal.signal(number, signal.default_int_handler)  # the SDK then withdraws the waiting call
     logging.disable()  # stderr is what the model reads
     try:
         return hook.handle(options.role, time.monotonic() + options.deadline - min(10, options.deadline / 2))
