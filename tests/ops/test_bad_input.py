@@ -3,6 +3,7 @@
 import json
 import re
 import resource
+import selectors
 import signal
 import socket
 import sys
@@ -132,7 +133,11 @@ def test_a_crowd_of_unfinished_bodies_keeps_no_small_request_out(capped):
     crowd = [connect(capped.url) for _ in range(200)]
     for connection in crowd:
         connection.sendall(head(capped.key, f"Content-Length: {requests.MAX_BODY}") + MEGABYTE * 3)
-    assert answer(crowd[-1]) == (503, "unavailable")
+    # Not the last to arrive, which may get the room of one that was turned away.
+    with selectors.DefaultSelector() as selector:
+        for connection in crowd:
+            selector.register(connection, selectors.EVENT_READ)
+        assert (503, "unavailable") in {answer(key.fileobj) for key, _ in selector.select(60)}
     with client(capped.url, capped.key) as agent:
         ok(agent.post("/v1/calls", json={"tool": "search", "args": {}}))
         for connection in crowd:
