@@ -96,6 +96,7 @@ def move(target: str) -> None:
 
 def _run(work: Coroutine[Any, Any, Summary]) -> Summary:
     # So that a timer or a container's stop also gets the tidying up that Ctrl-C does.
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     signal.signal(signal.SIGTERM, lambda number, frame: signal.raise_signal(signal.SIGINT))
     return asyncio.run(work)
 
