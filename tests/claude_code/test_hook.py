@@ -11,8 +11,8 @@ import sys
 import pytest
 
 from gate_service.cli.hook import DEADLINE
-from tests.claude_code.support import SETTINGS, Workplace, allowed, blocked, finished, undecided
-from tests.harness import GATE, eventually
+from tests.claude_code.support import SETTINGS, allowed, blocked, finished, undecided
+from tests.harness import GATE, eventually, free_port
 from tests.snippets import snippet
 
 PAGE = "docs/integrations/claude-code.md"
@@ -99,14 +99,15 @@ def test_an_interrupted_hook_blocks_and_withdraws_its_call(site, number):
     site.waiting(event)
     hook.send_signal(number)
     assert blocked(finished(hook), "interrupted")
-    assert site.state(event) == "cancelled"
+    eventually(lambda: site.state(event) == "cancelled")  # the hook waits only briefly for the answer
 
 
-def test_an_outage_blocks_before_the_tool_and_only_warns_after_it(tmp_path):
-    with Workplace(tmp_path) as site:
-        event = site.event("TodoWrite")
-        assert undecided(site.hook(event))
-    before, report = site.start_hook(event, HOOK), site.start_hook(after(event, tool_response="secret"))
+def test_an_outage_blocks_before_the_tool_and_only_warns_after_it(site):
+    event = site.event("TodoWrite")
+    assert undecided(site.hook(event))
+    down = f"http://127.0.0.1:{free_port()}"  # a stopped service's port could go to another test's service
+    before = site.start_hook(event, HOOK, GATE_URL=down)
+    report = site.start_hook(after(event, tool_response="secret"), GATE_URL=down)
     assert blocked(finished(before), "unavailable")
     result = finished(report)
     assert (result.returncode, result.stderr) == (

@@ -106,19 +106,22 @@ def test_a_failure_to_report_hides_neither_result_nor_exception(both, relay_to, 
     assert caplog.text.count("Could not report") == 2
 
 
-def test_ctrl_c_during_the_wait_cancels_the_call(scene):
+def test_ctrl_c_during_the_wait_cancels_the_call(scene, relay_to):
+    relay = relay_to(scene)
     program = (
         "import signal, gate_client; signal.signal(signal.SIGINT, signal.default_int_handler);"
         "gate_client.Gate().execute('refund', {}, print)"
     )
-    env = scene.site.env | {"GATE_API_KEY": scene.key}
+    env = scene.site.env | {"GATE_URL": relay.url, "GATE_API_KEY": scene.key}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", program], env=env, **pipes) as agent:
         assert "Waiting for approval of refund" in agent.stderr.readline()
+        eventually(lambda: any("wait=" in request.path for request in relay.requests))
         agent.send_signal(signal.SIGINT)
         output, errors = agent.communicate()
     assert errors.endswith("KeyboardInterrupt\n")
-    assert (output, scene.states()) == ("", ["cancelled"])
+    assert output == ""
+    eventually(lambda: scene.states() == ["cancelled"])  # the agent waits only briefly for the answer
 
 
 @pytest.fixture

@@ -14,7 +14,8 @@ def test_proxy_variables_do_not_reroute_the_key(both, relay_to, monkeypatch):
     proxy = relay_to(both)
     for name in ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "all_proxy"):
         monkeypatch.setenv(name, f"http://127.0.0.1:{proxy.server_port}")
-    monkeypatch.setenv("NO_PROXY", "")
+    for name in ("NO_PROXY", "no_proxy"):
+        monkeypatch.setenv(name, "")
     assert both.tool("search", Gate(both.site.url, both.key, retry_for=0).tool)() == "done"
     assert proxy.requests == []
 

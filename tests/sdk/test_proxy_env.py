@@ -20,7 +20,7 @@ def test_a_child_reaches_what_the_running_call_or_else_the_run_may(network):
 
     def reached(settings):
         env = scene.site.env | {"no_proxy": "*", "NO_PROXY": "*"} | settings
-        curl = ["curl", "--silent", "--fail"]
+        curl = ["curl", "-q", "--silent", "--fail"]
         return [
             subprocess.run([*curl, origin.url], env=env, capture_output=True).returncode == 0
             for origin in (docs, bank)
