@@ -27,7 +27,10 @@ def approvers(gate, tool, **options):
 
 def run_pytest(folder):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:langsmith_plugin", "-p", "no:schemathesis"]
-    return subprocess.run(command, cwd=folder, env=clean_environment(), capture_output=True, text=True).stdout
+    # In the shared folder it would clear away old runs, and any warning from that changes the summary.
+    command += ["--color=no", f"--basetemp={folder / 'temp'}"]
+    env = {name: value for name, value in clean_environment().items() if not name.startswith("PYTEST_")}
+    return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True).stdout
 
 
 def test_cues_answer_one_call_each_in_order(start_gate):

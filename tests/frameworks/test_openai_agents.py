@@ -52,14 +52,17 @@ async def test_an_agent_as_a_tool(desk):
     assert (call.args, text) == ({"input": "the claim"}, "filed")
 
 
-async def test_a_tools_timeout_does_not_count_the_wait(desk):
-    @function_tool(timeout=2)
+async def test_a_tools_timeout_does_not_count_the_wait(desk, monkeypatch):
+    @function_tool(timeout=20)
     async def quick() -> str:
         return "in time"
 
     running = asyncio.create_task(told(gated(desk.gate, [quick]), {}))
     [call] = await desk.asked()
-    await asyncio.sleep(2.1)
+    # The loop's clock jumps past the timeout, which is long because it does count the redeem and the report.
+    loop = asyncio.get_running_loop()
+    monkeypatch.setattr(loop, "time", lambda real=loop.time: real() + 21)
+    await asyncio.sleep(0.01)
     desk.owner.approve(call)
     assert await running == "in time"
 
