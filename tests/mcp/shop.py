@@ -144,7 +144,8 @@ def over_http(port):
         known = scope["type"] != "http" or (b"x-shop-key", b"shop-secret") in scope["headers"]
         await (app if known else Response(status_code=401))(scope, receive, send)
 
-    uvicorn.run(guarded, host="127.0.0.1", port=port, log_level="error")
+    # By default both sides drop an idle connection after 5 s, and a request sent just then is lost.
+    uvicorn.run(guarded, host="127.0.0.1", port=port, log_level="error", timeout_keep_alive=600)
 
 
 if __name__ == "__main__":

@@ -3,17 +3,17 @@
 import asyncio
 import json
 import secrets
-import socket
 import subprocess
 import sys
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
+import httpx
 import httpx2
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
-from tests.harness import GATE, Deployment, eventually, free_port, ok
+from tests.harness import GATE, Deployment, client, eventually, free_port, ok
 
 SHOP = [sys.executable, str(Path(__file__).with_name("shop.py"))]
 TOKEN = "the-token-of-this-proxy-0123"
@@ -50,6 +50,7 @@ class Site(Deployment):
             "GATE_MCP_TOKEN": TOKEN,
             "LEDGER": str(self.ledger),
             "SHOP_KEY": "shop-secret",
+            "no_proxy": "*",  # `gate mcp` heeds proxy variables on its way to an upstream
         }
         return self
 
@@ -82,7 +83,7 @@ class Site(Deployment):
             process = subprocess.Popen(command, env=self.agent_env | env, stdout=output, stderr=output)
         process.url, process.log = f"http://127.0.0.1:{port}/mcp", log
         try:
-            eventually(lambda: _listens(process, port), timeout=90)
+            eventually(lambda: _answers(process), timeout=90)
             yield process
         finally:
             process.terminate()
@@ -93,20 +94,29 @@ class Site(Deployment):
         return self.process([*GATE, "mcp", "--listen", str(port), *map(str, arguments)], port, **env)
 
 
-def _listens(process, port):
+def _answers(process):
+    """The proxy listens before it has started its server, and a client kept waiting falls back to legacy."""
     assert process.poll() is None, process.log.read_text()
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+    with client(process.url) as http, suppress(httpx.TransportError):
+        return http.get(process.url).status_code == 401
 
 
 @asynccontextmanager
 async def over_http(proxy, headers=None, **options):
     headers = {"Authorization": f"Bearer {TOKEN}", **(headers or {})}
-    async with (
-        httpx2.AsyncClient(headers=headers, timeout=90, verify=False) as http,
-        Client(streamable_http_client(proxy.url, http_client=http), **options) as client,
-    ):
-        yield client
+    limits = httpx2.Limits(keepalive_expiry=1)  # well before the proxy hangs up on an idle connection
+    listening = asyncio.Event()
+
+    async def note_stream(response):
+        if response.request.method == "GET":
+            listening.set()
+
+    http = httpx2.AsyncClient(headers=headers, timeout=90, limits=limits, verify=False, trust_env=False)
+    http.event_hooks["response"].append(note_stream)
+    async with http, Client(streamable_http_client(proxy.url, http_client=http), **options) as connected:
+        if options.get("mode") == "legacy":  # its stream opens in the background; earlier notices are lost
+            await asyncio.wait_for(listening.wait(), 60)
+        yield connected
 
 
 async def soon(check):

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import closing
 
 import mcp_types as types
 import pytest
@@ -14,6 +15,7 @@ from mcp.server.subscriptions import ResourceUpdated, ToolsListChanged
 
 from tests.harness import GATE, client, free_port
 from tests.mcp.support import ERAS, SHOP, TOKEN, order, over_http, refused, soon, words
+from tests.sdk.relay import Relay
 
 SHOP_KEY = "--header", "X-Shop-Key: $SHOP_KEY"
 
@@ -113,7 +115,8 @@ class TestInFrontOfAnyServer:
                 await shop.session.send_request(types.SubscribeRequest(params=terms), types.EmptyResult)
                 await shop.call_tool("announce", {})
                 await soon(lambda: len(heard) >= 2)
-                assert heard == ["shop://terms", "notifications/tools/list_changed"]
+                # A modern upstream sends each on a stream of its own, so either may come first.
+                assert sorted(heard) == ["notifications/tools/list_changed", "shop://terms"]
                 return
             async with shop.listen(
                 tools_list_changed=True, resource_subscriptions=["shop://terms"]
@@ -201,9 +204,12 @@ async def test_an_http_upstream_may_restart_and_its_address_stays_secret(site):
 
 async def test_by_default_a_client_that_times_out_in_5_s_gets_an_answer_and_resumes_after_a_restart(site):
     args = order()
-    async with Client(site.stdio("--", *SHOP)) as shop:
-        await shop.list_tools()
-        assert refused(await shop.call_tool("refund", args, read_timeout_seconds=5), "same arguments")
+    with closing(Relay(site.url)) as relay:
+        async with Client(site.stdio("--", *SHOP, GATE_URL=relay.url)) as shop:
+            assert refused(await shop.call_tool("refund", args, read_timeout_seconds=30), "same arguments")
+    # The time that the proxy chose to wait, since a stopwatch would also count the machine's stalls.
+    holds = [float(request.path.partition("?wait=")[2] or 0) for request in relay.requests]
+    assert holds and sum(holds) < 4
     site.decide(await site.waiting(args))
     async with Client(site.stdio("--", *SHOP)) as shop:
         assert words(await shop.call_tool("refund", args)) == "done"
@@ -249,7 +255,7 @@ async def test_a_signal_withdraws_waiting_calls_and_stops_the_server(site):
         call = await site.waiting(args)
         proxy.send_signal(signal.SIGTERM)
         assert proxy.wait(60) == 0
-    assert site.get(call)["state"] == "cancelled"
+    await soon(lambda: site.get(call)["state"] == "cancelled")  # the proxy waits only briefly for the answer
     with pytest.raises(ProcessLookupError):
         os.kill(server, 0)
 
