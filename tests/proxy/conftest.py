@@ -1,3 +1,4 @@
+import gc
 from contextlib import ExitStack
 
 import pytest
@@ -26,6 +27,12 @@ def other():
 def secure(certificate):
     with Origin(certificate) as server:
         yield server
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _no_leftovers():
+    """asyncio logs an abandoned task's error when it is collected, and `proxied` would get the blame."""
+    gc.collect()
 
 
 @pytest.fixture

@@ -107,6 +107,7 @@ def test_an_outage_is_a_no(proxied, origin):
     site = proxied([origin.url], store="redis")
     url = proxy_url(site.agent)
     tunnel = open_tunnel(url, origin.port)
+    eventually(lambda: origin.connections == 1)
     site.redis.kill()
     assert read_to_end(tunnel) == b""
     assert (status(url, origin), origin.connections) == (503, 1)
