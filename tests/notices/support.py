@@ -1,6 +1,8 @@
 """Policies that notify, and ways to tell when the outbox has done its work."""
 
+import asyncio
 import json
+import math
 
 from gate_service.actions.indexes import stamp
 from gate_service.actions.outbox import OUTBOX, QUEUE
@@ -36,10 +38,36 @@ def scan(site, index, **bounds):
     return site.run(site.service.store.scan(index, **bounds))
 
 
+def due(site):
+    return scan(site, OUTBOX, before=stamp(site.service.store.now() + 1))
+
+
 def drain(site, timeout=30):
     """Until nothing is due or queued. What has not been sent by then is not going to be."""
-    now = site.service.store.now
-    eventually(lambda: not scan(site, OUTBOX, before=stamp(now() + 1)) and not scan(site, QUEUE), timeout)
+    eventually(lambda: not due(site) and not scan(site, QUEUE), timeout)
+
+
+class Gathering:
+    """The courier's rounds of waiting for a burst to end. The test ends them, so that no stall does."""
+
+    SECONDS = 3600
+
+    def __init__(self):
+        self.begun = self._ended = 0
+
+    def end_round(self):
+        self._ended = self.begun
+
+    def end(self):
+        self._ended = math.inf
+
+    async def sleep(self, seconds):
+        if seconds != self.SECONDS:
+            await asyncio.sleep(seconds)
+            return
+        self.begun = number = self.begun + 1
+        while self._ended < number:
+            await asyncio.sleep(0.01)
 
 
 def statuses(site, call):

@@ -68,7 +68,14 @@ def test_a_notice_that_never_got_through_ends_as_failed(deploy, receiver):
 
 
 def test_a_hanging_channel_holds_up_no_other_and_gathers_no_threads(deploy, receiver, monkeypatch):
-    monkeypatch.setattr(channels, "TIMEOUT", 1)
+    send = channels.Channels.send
+
+    async def give_up_on_the_owner(self, route, message):
+        """A sound channel that a slow machine timed out would be sent its notice twice."""
+        monkeypatch.setattr(channels, "TIMEOUT", 1 if route.name == "owner" else 60)
+        await send(self, route, message)
+
+    monkeypatch.setattr(channels.Channels, "send", give_up_on_the_owner)
     receiver.hanging.add("owner")
     document = policy(receiver).replace(receiver.channel("owner"), receiver.channel("owner") + "?rto=600")
     site = deploy(document)

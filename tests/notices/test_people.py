@@ -3,12 +3,15 @@
 import json
 import re
 import time
+from unittest.mock import AsyncMock, patch
 
 from gate_service.actions.decide import link_holder
 from gate_service.actions.outbox import LEDGERS, OUTBOX, QUEUE
+from gate_service.store import sqlite
+from gate_service.workers import expiry
 from tests.harness import eventually, ok
 from tests.notices.receivers import links
-from tests.notices.support import drain, policy, run_for, scan, statuses
+from tests.notices.support import drain, due, policy, run_for, scan, statuses
 
 
 def holders(site, post):
@@ -75,25 +78,25 @@ def test_asking_again_after_a_no_or_while_pending_notifies_nobody(deploy, receiv
     assert len(receiver.to("owner")) == 1
 
 
-def test_a_call_decided_before_its_notice_left_sends_none(deploy, receiver, monkeypatch):
-    monkeypatch.setenv("GATE_NOTICE_GATHER", "2s")
+def test_a_call_decided_before_its_notice_left_sends_none(deploy, receiver, gathering):
     site = deploy(policy(receiver))
     decided, waiting = site.propose(args={"n": 1}), site.propose(args={"n": 2})
     eventually(lambda: statuses(site, decided).get(("deputy", "request")) == "queued")
     site.decide(decided)
+    gathering.end()
     drain(site)
     assert [holders(site, post) for post in receiver.to("deputy")] == [[("deputy", waiting["id"])]]
     assert statuses(site, decided) == {}
 
 
-def test_someone_removed_before_the_notice_left_gets_no_link(deploy, receiver, monkeypatch):
-    monkeypatch.setenv("GATE_NOTICE_GATHER", "3s")
+def test_someone_removed_before_the_notice_left_gets_no_link(deploy, receiver, gathering):
     site = deploy(policy(receiver))
     call = site.propose()
     eventually(lambda: ("deputy", "request") in statuses(site, call))
     document = json.loads(policy(receiver))
     document["approvers"]["deputy"]["groups"] = []
     site.set_policy(json.dumps(document))
+    gathering.end()
     drain(site)
     assert [post.path for post in receiver.posts] == ["/owner"]
 
@@ -105,10 +108,16 @@ def test_the_excluded_user_is_not_sent_a_link(deploy, receiver):
     assert [post.path for post in receiver.posts] == ["/deputy"]
 
 
-def test_a_burst_becomes_one_notice(deploy, store, receiver, monkeypatch):
-    monkeypatch.setenv("GATE_NOTICE_GATHER", "1s")
-    site = deploy(policy(receiver), store)
-    calls = [site.propose(args={"n": n}) for n in range(60)]
+def test_a_burst_becomes_one_notice(deploy, store, receiver, gathering):
+    site = deploy(policy(receiver, {"by": ["owner"]}), store)
+    calls = [site.propose(args={"n": 0})]
+    for begun, numbers in enumerate((range(1, 30), range(30, 60)), 1):
+        eventually(lambda begun=begun: gathering.begun == begun)
+        calls += [site.propose(args={"n": n}) for n in numbers]
+        eventually(lambda: not due(site))
+        gathering.end_round()
+    eventually(lambda: gathering.begun == 3)
+    gathering.end_round()  # the first in which nothing came
     drain(site)
     [post] = receiver.to("owner")
     assert post.json["title"] == "Approval needed: 60 calls"
@@ -130,13 +139,22 @@ def test_a_steady_stream_is_paced(deploy, receiver, monkeypatch):
     assert statuses(site, call) == {("owner", "request"): "queued"}
 
 
-def test_the_reminder_and_the_escalation_go_to_those_who_have_not_answered(deploy, receiver):
-    escalate = {"to": ["managers"], "after": "3s"}
-    approval = {"by": ["finance"], "quorum": 2, "remind_after": "2s", "escalate": escalate}
+def test_the_reminder_and_the_escalation_go_to_those_who_have_not_answered(deploy, receiver, monkeypatch):
+    def skip(minutes):
+        earlier = sqlite._clock
+        monkeypatch.setattr(sqlite, "_clock", lambda: earlier() + minutes * 60_000)
+
+    escalate = {"to": ["managers"], "after": "10m"}
+    approval = {"by": ["finance"], "quorum": 2, "remind_after": "5m", "escalate": escalate}
     site = deploy(policy(receiver, approval))
     call = site.propose()
-    receiver.wait("owner")
+    drain(site)
     site.decide(call)
+    skip(5)
+    receiver.wait("deputy", 2)
+    drain(site)
+    assert titles(receiver, "manager") == []
+    skip(5)
     [escalation] = receiver.wait("manager")
     drain(site)
 
@@ -194,7 +212,10 @@ def test_delivery_records_go_with_their_call(deploy, store, receiver):
     call = site.propose()
     drain(site)
     assert site.run(site.service.load(LEDGERS, call["id"]))
-    ok(site.agent.post(f"/v1/calls/{call['id']}/cancel"))
+    # A purge that overtook the outbox would leave the reminder's entry there until it is due.
+    with patch.object(expiry, "_purge", AsyncMock()):
+        ok(site.agent.post(f"/v1/calls/{call['id']}/cancel"))
+        drain(site)
     eventually(lambda: site.events(kind="purged"))
     assert site.run(site.service.load(LEDGERS, call["id"])) is None
     eventually(lambda: scan(site, OUTBOX) == scan(site, QUEUE) == [])

@@ -1,6 +1,7 @@
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
+from gate_service.actions import webhooks
 from gate_service.core import notices
 from tests.harness import eventually, ok
 from tests.notices.receivers import SECRET
@@ -85,7 +86,8 @@ def test_a_retry_repeats_the_id_and_keeps_the_order_and_no_redirect_is_followed(
     assert events(receiver)[-2:] == [("call.pending", "pending"), ("call.decided", "approved")]
 
 
-def test_a_hanging_webhook_holds_up_no_other(deploy, receiver):
+def test_a_hanging_webhook_holds_up_no_other(deploy, receiver, monkeypatch):
+    monkeypatch.setattr(webhooks, "TIMEOUT", 600)
     receiver.hanging.add("slow")
     site = deploy(webhook_policy(receiver, slow={}, quick={}))
     calls = [site.propose(args={"n": n}) for n in range(40)]
