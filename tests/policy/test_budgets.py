@@ -8,6 +8,7 @@ import pytest
 
 from gate_client import Blocked, Gate
 from tests.harness import ok, refusal
+from tests.policy.support import wait_out_midnight
 
 POLICY = """
 approvers: {owner: {}}
@@ -25,6 +26,7 @@ tools:
 
 @pytest.fixture
 def site(deploy, store, tmp_path):
+    wait_out_midnight()
     (tmp_path / "data").mkdir()
     return deploy(POLICY.replace("ROOT", json.dumps(str(tmp_path / "data"))), store=store)
 
