@@ -9,6 +9,7 @@ from gate_service.core.callers import SERVICE
 from tests.audit import workload
 from tests.audit.support import complete, export, offline, on, open_run, output, replay, write
 from tests.harness import GATE, Deployment, clean_environment, eventually
+from tests.policy.support import wait_out_midnight
 
 POLICY = workload.POLICY
 
@@ -24,6 +25,7 @@ def steps(findings):
 
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
+    wait_out_midnight()
     with Deployment(tmp_path_factory.mktemp("replay"), POLICY) as site:
         both = [site.approver, site.party("deputy", "approver")]
         open_run(site, "wide"), open_run(site, "narrow", budget={"limits": {"refunded": 10}})
@@ -53,6 +55,7 @@ def recorded(tmp_path_factory):
 def test_the_unchanged_policy_reproduces_every_decidable_verdict_of_a_concurrent_workload(
     deploy, store, monkeypatch
 ):
+    wait_out_midnight()
     site = deploy(POLICY, store, refusals_per_second=1000)
     site.run(workload.work(site.service, range(75)))
     causes = {event.get("cause") for event in site.events(kind="proposed")}
@@ -224,6 +227,7 @@ def test_a_role_without_a_ttl_ends_a_run_that_was_narrowed_to_more_than_30_days(
 
 
 def test_what_an_undecidable_call_spent_denies_no_other_for_sure(deploy):
+    wait_out_midnight()
     site = deploy(POLICY)
     open_run(site, "old")
     before = json.loads(export(site).read_text().split()[0])["export"]["last"]

@@ -1,6 +1,7 @@
 """Markers go in by every door, and come out by none."""
 
 import base64
+import subprocess
 
 import pytest
 
@@ -109,7 +110,8 @@ def test_the_record_is_no_leak(deploy, store):
     for command in "tail -n 1000", "show standing~bot~support", "stats":
         places[command] = output(on(site, *command.split())).encode()
     raw = [*site.home.glob("gate.db*"), *(site.folder / "redis").rglob("*.aof")]
-    places["store"] = b"".join(path.read_bytes() for path in raw)
+    # In another process: closing SQLite's files in this one would drop the locks that its service holds.
+    places["store"] = subprocess.check_output(["cat", *raw], stdin=subprocess.DEVNULL)
     output(on(site, "archive", site.folder / "archive"))
     places["archive"] = b"".join(
         line for path in (site.folder / "archive").iterdir() for line in read_lines(path)

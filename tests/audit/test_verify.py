@@ -1,4 +1,5 @@
 import json
+from unittest.mock import AsyncMock, patch
 
 import pytest
 import zstandard
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from gate_service.core.audit import chain, verifying
 from gate_service.core.audit.reading import read_signed
 from gate_service.core.policy import document_id
+from gate_service.workers import checkpoints
 from tests.audit.support import (
     change_in_store,
     complete,
@@ -18,6 +20,7 @@ from tests.audit.support import (
     output,
     pad,
     public_key,
+    settled,
     sign,
     verify,
     write,
@@ -27,7 +30,12 @@ from tests.harness import Deployment, eventually
 
 @pytest.fixture(scope="module")
 def log(tmp_path_factory):
-    with Deployment(tmp_path_factory.mktemp("verify")) as site:
+    """The worker signs nothing, so the checkpoints fall in the same places every time."""
+    with (
+        patch.object(checkpoints, "sign_through", AsyncMock()),
+        Deployment(tmp_path_factory.mktemp("verify")) as site,
+    ):
+        settled(site)
         for amount in range(3):
             complete(site, "refund", {"amount": amount})
             sign(site)
