@@ -3,6 +3,7 @@ from playwright.sync_api import expect
 from gate_service.actions.sessions import Halves
 from gate_service.web import inbox, runs
 from tests.harness import eventually, ok, refusal
+from tests.policy.support import wait_out_midnight
 from tests.web.support import (
     POLICY,
     WITHOUT_DEPUTY,
@@ -75,8 +76,9 @@ def test_a_long_list_is_paged_without_an_empty_last_page(site, page):
 
 
 def test_past_decisions_lead_to_the_run_and_its_budget(site, page):
+    wait_out_midnight()
     run_for_customer(site)
-    args = {"amount": 40.5, "card": "4111-1111"}
+    args = {"amount": 40.5, "card": "canary-1111"}
     ok(site.redeem(site.approved("issue_refund", args, run="chat-42"), args))
     site.decide(site.propose(), "deny")
     namesake = site.party("other-bot", "agent", ["support"])
@@ -93,7 +95,7 @@ def test_past_decisions_lead_to_the_run_and_its_budget(site, page):
     expect(steps.get_by_role("listitem")).to_contain_text(
         ["started", "approved by owner", "proposed", "opened"]
     )
-    assert "4111" not in page.content()
+    assert "canary" not in page.content()
 
 
 def test_a_long_timeline_is_paged(site, page):

@@ -23,6 +23,11 @@ ACCOUNTS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def _no_proxy(monkeypatch):
+    monkeypatch.setenv("no_proxy", "localhost,127.0.0.1")
+
+
 @pytest.fixture(scope="module")
 def issuer():
     users = [User(sub=sub, claims=claims) for sub, claims in ACCOUNTS.items()]

@@ -8,7 +8,8 @@ from tests.web.support import POLICY
 
 @pytest.fixture
 def gate(site):
-    return lambda *arguments, input=None: site.cli(*arguments, input=input, GATE_API_KEY=site.approver.key)
+    env = {"GATE_API_KEY": site.approver.key, "COLUMNS": "100"}
+    return lambda *arguments, input=None: site.cli(*arguments, input=input, **env)
 
 
 def test_pending_shows_arguments_safely_and_whole_or_not_at_all(site, gate):
