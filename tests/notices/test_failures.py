@@ -1,5 +1,6 @@
 """Channels that fail or hang, replicas that die, and what none of that may leak."""
 
+import gc
 import json
 import logging
 import signal
@@ -91,6 +92,8 @@ def test_a_hanging_channel_holds_up_no_other_and_gathers_no_threads(deploy, rece
 
 
 def test_no_url_link_or_secret_reaches_a_log_or_the_agent(deploy, receiver, caplog):
+    gc.collect()  # a task that an earlier test abandoned logs an error when it is collected
+    caplog.clear()
     caplog.set_level(1)
     receiver.statuses |= {"path-canary": 403, "hook-canary": 500}
     urls = [
