@@ -52,7 +52,8 @@ def test_the_same_decision_twice_gives_the_recorded_result(site):
 def test_an_unanswered_call_expires_and_wakes_its_waiter(deploy, store):
     site = deploy(timed(within="300ms"), store)
     call = site.propose()
-    assert ok(site.agent.get(f"/v1/calls/{call['id']}?wait=60"))["state"] == "expired"
+    # A waiter that nothing woke would give the same answer, but only after its 60 s.
+    assert ok(site.agent.get(f"/v1/calls/{call['id']}?wait=60", timeout=30))["state"] == "expired"
     late = site.approver.post(f"/v1/calls/{call['id']}/decision", json={"decision": "approve"})
     assert (refusal(late), refusal(site.redeem(call))) == ("expired", "expired")
 
@@ -117,7 +118,7 @@ def test_a_long_poll_is_woken_by_a_decision_on_another_replica(site):
     call = site.propose()
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(site.agent.get, f"/v1/calls/{call['id']}?wait=60")
-        eventually(lambda: site.events(kind="proposed") and len(site.service.store.waiters))
+        eventually(lambda: call["id"] in site.service.store.waiters._watches)
         time.sleep(0.2)
         ok(other.post(f"/v1/calls/{call['id']}/decision", json={"decision": "approve"}))
         assert ok(waiting.result(timeout=30))["state"] == "approved"
@@ -153,6 +154,7 @@ def test_a_key_that_is_revoked_during_a_long_poll_gets_no_token(deploy):
     call = site.propose()
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(site.agent.get, f"/v1/calls/{call['id']}?wait=60")
+        eventually(lambda: call["id"] in site.service.store.waiters._watches)
         assert site.cli("keys", "revoke", "bot").returncode == 0
         eventually(lambda: site.agent.get("/v1/calls").status_code == 401)
         site.decide(call)

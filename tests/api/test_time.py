@@ -35,14 +35,15 @@ def test_a_replica_whose_clock_has_stopped_cannot_beat_a_deadline(deploy, store,
 
 
 def test_a_denial_is_remembered_for_a_while_and_for_that_user_alone(deploy, store, monkeypatch):
-    monkeypatch.setattr(decide, "DENIAL_LIFE", 3000)
     site = deploy(store=store)
     host = site.party("shop", "host", ["support"])
     for user in ("one", "two"):
         ok(host.post("/v1/runs", json={"id": user, "agent": "bot", "user": user}))
     site.decide(site.propose(run="one"), "deny")
     assert [site.propose(run=run)["state"] for run in ("one", "two")] == ["denied", "pending"]
-    eventually(lambda: site.propose(run="one")["state"] == "pending", interval=0.3)
+    monkeypatch.setattr(decide, "DENIAL_LIFE", 300)  # only now, as the first denial had to outlast a stall
+    site.decide(site.propose(run="two"), "deny")
+    eventually(lambda: site.propose(run="two")["state"] == "pending", interval=0.3)
 
 
 def test_a_run_is_deleted_in_the_end_and_gives_its_bytes_back(deploy, store, monkeypatch):

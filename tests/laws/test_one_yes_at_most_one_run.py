@@ -90,11 +90,14 @@ def test_an_approval_that_a_failover_brings_back_needs_a_new_yes(deploy, standby
     assert len(ran) == 3
 
 
-def test_an_approval_that_expired_during_an_outage_says_that_it_may_have_run(deploy):
-    site = deploy(POLICY.replace("{by: [finance]}", "{redeem_within: 2s}"), "redis")
-    call = site.approved()
-    site.redis.kill()
-    time.sleep(2)
+def test_an_approval_that_expired_during_an_outage_says_that_it_may_have_run(deploy, monkeypatch):
+    site = deploy(POLICY.replace("{by: [finance]}", "{redeem_within: 300ms}"), "redis")
+    stopped = site.service.store.now()
+    with monkeypatch.context() as patch:  # so that it cannot lapse before the outage
+        patch.setattr(site.service.store, "now", lambda: stopped)
+        call = site.approved()
+        site.redis.kill()
+    time.sleep(0.3)
     site.redis.start()
     eventually(lambda: site.http().get("/readyz").is_success)
     assert (site.get(call)["state"], site.get(call)["may_have_run"]) == ("expired", True)

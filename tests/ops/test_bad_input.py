@@ -14,9 +14,9 @@ from pathlib import Path
 import pytest
 
 from gate_service.transport import connections, requests, room
-from gate_service.workers.floods import record_floods
+from gate_service.workers import floods
 from tests.harness import Deployment, client, eventually, ok, refusal
-from tests.ops.support import connect, log_lines, until_closed
+from tests.ops.support import connect, log_lines, metric, until_closed
 
 HEADROOM = 512 << 20
 MEGABYTE = b"x" * (1 << 20)
@@ -175,7 +175,8 @@ def test_idle_connections_cost_little(capped):
         connection.close()
 
 
-def test_what_is_refused_before_it_is_a_request_is_recorded_as_a_count(deploy):
+def test_what_is_refused_before_it_is_a_request_is_recorded_as_a_count(deploy, monkeypatch):
+    monkeypatch.setattr(floods, "INTERVAL", 0.1)
     site = deploy()
     for request, expected in [
         (head(None, *["A: b"] * 101), (431, "too_large")),
@@ -187,16 +188,17 @@ def test_what_is_refused_before_it_is_a_request_is_recorded_as_a_count(deploy):
                 connection.sendall(request)
             assert answer(connection) == expected
     assert site.http().get("/healthz", headers={"Cookie": "c" * 30_000}).is_success
-    site.run(record_floods(site.service))
+    eventually(lambda: not site.service.floods.uncounted.total())
     assert sum(event.get("count", 1) for event in site.events(kind="refused", cause="headers")) == 2
 
 
 @pytest.fixture
-def impatient(deploy, monkeypatch):
+def watchful(deploy, monkeypatch):
+    """A test shortens a limit once its clients are in place, so that a stall cannot hit the wrong ones."""
     for name in ("HEAD_SECONDS", "READING_SECONDS"):
-        monkeypatch.setattr(connections, name, 1)
+        monkeypatch.setattr(connections, name, 60)
     monkeypatch.setattr(connections, "CHECK_SECONDS", 0.1)
-    monkeypatch.setattr(requests, "BODY_SECONDS", 1)
+    monkeypatch.setattr(requests, "BODY_SECONDS", 60)
     return deploy()
 
 
@@ -215,8 +217,11 @@ def trickle(connection, piece):
     return received
 
 
-def test_slow_and_silent_clients_are_sent_away_and_a_long_poll_is_not(impatient):
-    key, call = impatient.agent.key, impatient.propose()
+def test_slow_and_silent_clients_are_sent_away_and_a_long_poll_is_not(watchful, monkeypatch):
+    key, call, http = watchful.agent.key, watchful.propose(), watchful.http()
+    poll = connect(watchful.url)
+    poll.sendall(head(key, "Connection: close", target=f"GET /v1/calls/{call['id']}?wait=60"))
+    eventually(lambda: call["id"] in watchful.service.store.waiters._watches)
     clients = [
         (b"", b"", b""),
         (b"GET / HTTP/1.1\r\nA: ", b"b", b"408"),
@@ -224,28 +229,34 @@ def test_slow_and_silent_clients_are_sent_away_and_a_long_poll_is_not(impatient)
         (head(key, "Transfer-Encoding: chunked"), chunk(b" "), b"408"),
         (head(None, "Content-Length: 9999"), b" ", b"401"),
         (head(None, target="GET /healthz"), b"\r\n", b"200"),
-        (head(key, "Connection: close", target=f"GET /v1/calls/{call['id']}?wait=3"), b"", b"200"),
     ]
+    openings, pieces, expected = zip(*clients, strict=True)
+    crowd = [connect(watchful.url) for _ in clients]
+    for connection, opening in zip(crowd, openings, strict=True):
+        connection.sendall(opening)
 
-    def status(each):
-        (connection := connect(impatient.url)).sendall(each[0])
-        return trickle(connection, each[1])[9:12]
+    with ThreadPoolExecutor(len(clients)) as pool, monkeypatch.context() as patch:
+        answers = pool.map(trickle, crowd, pieces, timeout=50)
+        patch.setattr(requests, "BODY_SECONDS", 1)
+        eventually(lambda: metric(http.get("/metrics").text, "gate_requests_total", code="too_slow") == 2)
+        patch.setattr(connections, "HEAD_SECONDS", 1)
+        assert tuple(received[9:12] for received in answers) == expected
+    watchful.decide(call)
+    assert b'"state":"approved"' in until_closed(poll)
 
-    with ThreadPoolExecutor(len(clients)) as pool:
-        assert list(pool.map(status, clients)) == [expected for _, _, expected in clients]
 
-
-def test_a_client_that_never_reads_is_dropped(impatient):
-    call = impatient.propose(args={"text": "x" * 1_000_000})
+def test_a_client_that_never_reads_is_dropped(watchful, monkeypatch):
+    call = watchful.propose(args={"text": "x" * 1_000_000})
     request, open_now = (
-        head(impatient.approver.key, target=f"GET /v1/calls/{call['id']}"),
-        connections_of(impatient),
+        head(watchful.approver.key, target=f"GET /v1/calls/{call['id']}"),
+        connections_of(watchful),
     )
     before = set(open_now)
-    with connect(impatient.url) as connection:
+    with connect(watchful.url) as connection:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
         connection.sendall(request * 30)
         eventually(lambda: open_now - before)
+        monkeypatch.setattr(connections, "READING_SECONDS", 1)
         eventually(lambda: not open_now - before)
 
 

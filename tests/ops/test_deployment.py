@@ -81,7 +81,8 @@ def test_nginx_serves_two_replicas_over_tls_under_a_prefix(deploy, tmp_path):
 
     def party(key):
         headers = {"Authorization": f"Bearer {key}"}
-        return site.enter_context(httpx.Client(base_url=url, headers=headers, verify=tls, trust_env=False))
+        http = httpx.Client(base_url=url, headers=headers, timeout=70, verify=tls, trust_env=False)
+        return site.enter_context(http)
 
     with running([NGINX, "-c", main], port), ThreadPoolExecutor(4) as pool:
         agent, owner = party(site.agent.key), party(site.approver.key)
@@ -101,7 +102,7 @@ def test_nginx_serves_two_replicas_over_tls_under_a_prefix(deploy, tmp_path):
         eventually(lambda: len(ok(owner.get("/v1/calls?state=pending"))["calls"]) == 4)
         waits = [call["id"] for call in ok(owner.get("/v1/calls?state=pending"))["calls"]]
         with ThreadPoolExecutor(4) as more:  # so that some long poll is surely on the replica that stops
-            polls = [more.submit(agent.get, f"/v1/calls/{each}?wait=60", timeout=70) for each in waits]
+            polls = [more.submit(agent.get, f"/v1/calls/{each}?wait=60") for each in waits]
             eventually(lambda: metric(direct.get("/metrics").text, "gate_waiters") > background)
             replica.process.send_signal(signal.SIGTERM)
             replica.process.wait(30)
