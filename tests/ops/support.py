@@ -25,7 +25,8 @@ def fail(result):
 
 
 def log_lines(replica):
-    return [json.loads(line) for line in replica.log.read_text().splitlines()]
+    *whole, _ = replica.log.read_text().split("\n")  # the last may be half written
+    return [json.loads(line) for line in whole]
 
 
 def metric(text, name, **labels):

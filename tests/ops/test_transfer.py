@@ -8,6 +8,7 @@ from contextlib import aclosing
 import pytest
 
 from gate_service.actions import transfer
+from gate_service.actions.replicas import live_replicas
 from gate_service.actions.transfer import source_of
 from gate_service.cli.embedded import Embedded
 from gate_service.core.callers import Caller
@@ -49,6 +50,7 @@ def restore(settings, backup):
 
 def fill(site):
     """More than a page of everything, and the awkward values."""
+    eventually(lambda: site.events(kind="policy_loaded"))  # the one event that a worker adds
     store = site.service.store
     commit = Commit(store.epoch)
     commit.put = {f"x/{n}": (os.urandom(40), FAR + n if n % 2 else 0) for n in range(2_500)}
@@ -257,16 +259,20 @@ def elsewhere(site, folder):
 def test_moving_to_redis_loses_nothing_and_closes_the_old_store(empty, tmp_path):
     home, redis = tmp_path / "old", empty.redis
     home.mkdir()
-    (home / "gate.yaml").write_text(POLICY.replace("support: {}", "support: {budget: {daily: {calls: 2}}}"))
+    (home / "gate.yaml").write_text(POLICY.replace("support: {}", "support: {budget: {limits: {calls: 2}}}"))
     env = clean_environment() | {"GATE_HOME": str(home)}
-    search = {"tool": "search", "args": {}, "redeem": True}
+    # In a run of their own, as a standing run's counters start afresh at midnight.
+    refund = {"tool": "refund", "args": {"amount": 5}, "run": "chat"}
+    search = {"tool": "search", "args": {}, "run": "chat", "redeem": True}
 
     def gate(*arguments, **more):
         return subprocess.run([*GATE, *arguments], env=env | more, capture_output=True, text=True)
 
     with Embedded(home=home) as old, client(old.url, key := old.key("bot", "agent", ("support",))) as agent:
-        waiting = ok(agent.post("/v1/calls", json={"tool": "refund", "args": {"amount": 5}}))
+        ok(agent.post("/v1/runs", json={"id": "chat"}))
+        waiting = ok(agent.post("/v1/calls", json=refund))
         ok(agent.post("/v1/calls", json=search))
+        eventually(lambda: old.run(live_replicas(old.service)))
         assert "Stop it first" in fail(gate("store", "move", redis.url))
     public_key = succeed(gate("audit", "public-key")).strip()
     (earlier := tmp_path / "earlier.jsonl").write_text(succeed(gate("audit", "export")))
@@ -282,7 +288,7 @@ def test_moving_to_redis_loses_nothing_and_closes_the_old_store(empty, tmp_path)
     assert "has been moved" in fail(gate("serve", "--port", "0"))
     with Embedded(home=home, redis_url=redis.url) as new, client(new.url, key) as agent:
         assert contents(new.settings)["events"][: len(before["events"])] == before["events"]
-        again = ok(agent.post("/v1/calls", json={"tool": "refund", "args": {"amount": 5}}))
+        again = ok(agent.post("/v1/calls", json=refund))
         assert (again["id"], again["state"]) == (waiting["id"], "pending")
         ok(agent.post("/v1/calls", json=search))
         assert refusal(agent.post("/v1/calls", json=search)) == "blocked"

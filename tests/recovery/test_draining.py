@@ -1,15 +1,17 @@
 import signal
-import time
 
 from tests.chaos.network import Hop
 from tests.harness import eventually
+from tests.ops.support import metric
 
 
 def test_on_sigterm_a_waiting_client_moves_to_another_replica(site, waiting):
     leaving, waiters = site.spawn(), site.service.store.waiters
+    direct = site.http(url=leaving.url)
+    background = metric(direct.get("/metrics").text, "gate_waiters")
     with Hop(leaving.port) as balancer:
         call, body = waiting(site, balancer.url)
-        time.sleep(0.5)  # for the long poll to arrive
+        eventually(lambda: metric(direct.get("/metrics").text, "gate_waiters") > background)
         balancer.targets = (leaving.port, int(site.url.rpartition(":")[2]))
         assert call["id"] not in waiters._watches
 

@@ -1,5 +1,6 @@
 """After the store returns, everything goes on without a restart."""
 
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +11,7 @@ from gate_service.actions.transactions import transact
 from gate_service.cli.embedded import Embedded
 from gate_service.core.callers import SERVICE
 from gate_service.store import redis
+from gate_service.store.waiters import Watch
 from gate_service.workers import floods, reload
 from tests.chaos.network import ANYONE
 from tests.harness import POLICY, eventually, ok, refusal
@@ -21,13 +23,19 @@ def ready(site):
     return eventually(lambda: site.approver.get("/readyz").is_success)
 
 
-def long_poll(site, call):
+def long_poll(site, call, monkeypatch):
     """It would end at 60 s with the call's state anyway, so a test takes its result sooner than that."""
-    pool = ThreadPoolExecutor(1)
+    pool, asleep, sleep = ThreadPoolExecutor(1), threading.Event(), Watch.sleep
+
+    def note_sleep(watch, seconds):
+        if watch in site.service.store.waiters._watches.get(call["id"], ()):
+            asleep.set()
+        return sleep(watch, seconds)
+
+    monkeypatch.setattr(Watch, "sleep", note_sleep)
     future = pool.submit(lambda: ok(site.agent.get(f"/v1/calls/{call['id']}?wait=60"))["state"])
     pool.shutdown(wait=False)
-    eventually(lambda: call["id"] in site.service.store.waiters._watches)
-    time.sleep(0.1)
+    assert asleep.wait(30)  # an outage during its first read would end it with a 503
     return future
 
 
@@ -44,11 +52,11 @@ def test_the_sdk_waits_through_a_restart_of_redis_and_needs_a_yes_of_the_new_epo
     assert body.result(20) == {"amount": 40}
 
 
-def test_a_waiter_hears_of_a_decision_that_was_made_while_its_replica_was_cut_off(deploy, hop):
+def test_a_waiter_hears_of_a_decision_that_was_made_while_its_replica_was_cut_off(deploy, hop, monkeypatch):
     site = deploy(redis_url=hop.redis_url)
     direct = site.enter_context(Embedded(home=site.home, redis_url=hop.redis.url))
     call = site.propose()
-    approver, state = site.http(site.approver.key, direct.url), long_poll(site, call)
+    approver, state = site.http(site.approver.key, direct.url), long_poll(site, call, monkeypatch)
     hop.silence(ANYONE)
     ok(approver.post(f"/v1/calls/{call['id']}/decision", json={"decision": "approve"}))
     hop.heal()

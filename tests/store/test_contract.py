@@ -168,9 +168,11 @@ async def test_events_are_numbered_in_the_log_and_in_their_run_across_archiving(
     assert await db.scan(run_index("a")) == [event_entry(5)]
 
 
-async def test_a_commit_wakes_a_waiter_on_another_replica(connect):
+async def test_a_commit_wakes_a_waiter_on_another_replica(connect, store):
     writer, other = await connect(), await connect()
-    await asyncio.sleep(0.5)  # subscribing wakes everybody once
+    if store == "redis":
+        with other.waiters.watch("any") as watch:  # subscribing wakes everybody once
+            await asyncio.wait_for(watch.sleep(60), 20)
     with other.waiters.watch("topic") as watch, other.waiters.watch("unrelated") as unrelated:
         still_asleep = asyncio.create_task(unrelated.sleep(60))
         await writer.commit(Commit(writer.epoch, wake=["topic"]))
