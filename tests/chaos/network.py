@@ -44,14 +44,18 @@ class Hop:
         self.silenced = openings
 
     def heal(self):
-        self.silenced = ()
-        self.cut(lambda link: link.silent)
+        """In one step of the loop, so that nothing which was sent into the silence gets through late."""
+
+        async def heal():
+            dead = [link for link in self.links if not link.carries()]
+            self.silenced = ()
+            await _abort(dead)
+
+        self._run(heal())
 
     def cut(self, chosen=lambda link: True):
         async def close():
-            for link in filter(chosen, list(self.links)):
-                link.transport.abort()
-            await asyncio.sleep(0.01)
+            await _abort(filter(chosen, list(self.links)))
 
         self._run(close())
 
@@ -62,6 +66,12 @@ class Hop:
         if doomed := self._to_lose > 0 and self._marker in request:
             self._to_lose -= 1
         return doomed
+
+
+async def _abort(links):
+    for link in links:
+        link.transport.abort()
+    await asyncio.sleep(0.01)
 
 
 class _End(asyncio.Protocol):

@@ -20,6 +20,7 @@ class Node(RedisServer):
         self.hop = Hop(self.port)
         self.options = ("--replica-announce-port", str(self.hop.port), "--repl-diskless-sync-delay", "0")
         self.options += ("--rdbcompression", "no")
+        self.options += ("--repl-timeout", str(PATIENT // 1000))  # a silenced standby stays connected
 
     def info(self):
         with suppress(redis.RedisError):
