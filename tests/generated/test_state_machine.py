@@ -8,6 +8,7 @@ from collections import Counter
 from contextlib import closing
 from types import SimpleNamespace
 
+import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -21,12 +22,14 @@ from hypothesis.stateful import (
 from msgspec.structs import replace
 
 from gate_service.actions import indexes
+from gate_service.actions.removal import take_up_policy
 from gate_service.actions.tables import CALLS
 from gate_service.actions.transactions import transact
 from gate_service.cli.embedded import Embedded
 from gate_service.core.callers import SERVICE
 from gate_service.core.policy import parse_policy
 from gate_service.store.contract import from_units
+from gate_service.workers import reload
 from tests.generated.model import OPEN, Ask, Model, Rules
 from tests.harness import eventually, ok, refusal
 
@@ -57,6 +60,7 @@ class Lives(RuleBasedStateMachine):
         policy = parse_policy(rules.text(next(numbers)).encode(), {})
         for server in self.stage.servers:
             server.service.policy = policy
+        self.site.run(take_up_policy(self.site.service, True))
 
     def post(self, replica, party, path, **body):
         headers = {"Authorization": f"Bearer {self.keys[party]}"}
@@ -218,12 +222,18 @@ async def bring_deadline_forward(txn, call_id):
     txn.index(indexes.DEADLINES, indexes.stamp(due.deadline, call_id))
 
 
-def test_the_service_goes_as_the_model_does(deploy, store, caplog):
+async def record_nothing(service, just_changed):
+    """Policies follow each other so fast here that two workers could record them out of order."""
+
+
+@pytest.mark.timeout(600)
+def test_the_service_goes_as_the_model_does(deploy, store, caplog, monkeypatch):
     caplog.set_level("INFO", "gate.policy")
     site = deploy(RULES[0].text(""), store, refusals_per_second=10_000)
     second = site.enter_context(Embedded(**site.service.settings.__dict__))
     # From here on the test sets each replica's policy, so both must have made their one load of the file.
     eventually(lambda: caplog.text.count("is in force") == 2)
+    monkeypatch.setattr(reload, "take_up_policy", record_nothing)
     keys = {name: site.key(name, "approver") for name in ("owner", "deputy", "outsider")}
     keys["admin"] = site.key("admin", "admin")
     stage = SimpleNamespace(site=site, servers=[site.server, second], http=site.http(), keys=keys)
