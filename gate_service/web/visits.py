@@ -132,14 +132,13 @@ class Visit:
                 version = self.service.hasher.digest(b"view", msgspec.msgpack.encode(found))[:16]
                 if version != seen:
                     return found, version
-                if (
-                    time.monotonic() > give_up
-                    or self.service.draining
-                    or await self.request.is_disconnected()
-                ):
+                if time.monotonic() > give_up or self.service.draining:
                     return None
                 await asyncio.sleep(SETTLE_SECONDS)
                 await watch.sleep(RECHECK_SECONDS)
+                # Before looking again: why a session has ended is told once, and a page should hear it.
+                if await self.request.is_disconnected():
+                    return None
 
 
 Handler = Callable[[Visit, Any], Awaitable[Json]]

@@ -57,8 +57,6 @@ def test_invite_enrol_sign_in_approve_list_and_revoke(deploy, store, page):
     [listed] = json.loads(site.cli("passkeys", "list", "--json").stdout)
     assert listed["approver"] == "owner"
     assert listed["used_at"]
-    # Only the first request learns why a session ended, and a poll that the page dropped lingers a while.
-    eventually(lambda: len(site.service.store.waiters) == 2)  # the outbox's worker, and the page
     assert "a link alone decides for them again" in site.cli("passkeys", "revoke", listed["id"]).stdout
     expect(page.get_by_text("The passkey that you signed in with has been revoked.")).to_be_visible()
     button(page, "Sign in with a passkey").click()
