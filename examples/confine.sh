@@ -12,7 +12,7 @@ ports=$1
 shift
 sockets=$(mktemp -d)
 relays=
-trap 'kill $relays; rm -r "$sockets"' EXIT
+trap 'kill $relays; rm -rf "$sockets"' EXIT
 trap 'exit 130' INT TERM
 
 # A Unix socket is a file, so it crosses the namespace's border where no packet does.

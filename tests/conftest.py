@@ -3,17 +3,27 @@ from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
+from gate_client import exchange
 from tests.harness import Deployment, launch_chromium
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# Even when seeded, Hypothesis would draw on the literals of whichever modules earlier tests have imported.
+providers._get_local_constants = providers.Constants
 
 
 @pytest.fixture(autouse=True)
 def _no_outside_settings(monkeypatch):
     for name in [name for name in os.environ if name.startswith("GATE_")]:
         monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def _patient_last_word(monkeypatch):
+    """An interrupted caller tidies up with one short try, which a stall of the machine would use up."""
+    monkeypatch.setattr(exchange, "LAST_WORD_TIMEOUT", 30)
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ from pathlib import Path
 import httpx
 import redis
 
+from gate_service.actions.policies import HELD
 from gate_service.cli.embedded import Embedded
 
 GATE = [sys.executable, "-m", "gate_service.cli"]
@@ -49,6 +50,12 @@ def eventually(check, timeout=30, interval=0.02):
         assert time.monotonic() < give_up, "the condition did not come true in time"
         time.sleep(interval)
     return result
+
+
+def wait_out_midnight(seconds=60):
+    """For a test that needs this long within one day, since daily counters begin anew at midnight UTC."""
+    while (left := 86_400 - time.time() % 86_400) < seconds:
+        time.sleep(left)
 
 
 def clean_environment():
@@ -149,8 +156,10 @@ class Deployment(ExitStack):
                 self.redis = started.enter_context(RedisServer(self.folder / "redis"))
                 settings["redis_url"] = self.redis.url
             self.server = started.enter_context(Embedded(**settings))
+            self.url, self.service, self.run = self.server.url, self.server.service, self.server.run
+            # A worker records the policy soon after the start. From then on only the test adds events.
+            eventually(lambda: self.run(self.service.load(HELD, self.service.policy.version)), interval=0.005)
             self.push(started.pop_all())
-        self.url, self.service, self.run = self.server.url, self.server.service, self.server.run
         settings.setdefault("public_url", self.service.settings.public_url)
         self.env = clean_environment() | {
             f"GATE_{name.upper()}": str(value) for name, value in settings.items()
@@ -191,7 +200,8 @@ class Deployment(ExitStack):
 
     def set_policy(self, text):
         before = self.service.policy.version
-        (self.home / "gate.yaml").write_text(text)
+        (draft := self.home / "draft.yaml").write_text(text)
+        draft.replace(self.home / "gate.yaml")
         eventually(lambda: self.service.policy.version != before)
 
     def events(self, **wanted):

@@ -62,7 +62,6 @@ def test_the_yes_of_someone_who_was_removed_no_longer_counts(deploy, store):
 def test_the_key_of_someone_who_was_removed_does_not_come_back_with_their_name(deploy, store):
     site = deploy(POLICY, store)
     call, clerk, namesake = site.propose(), site.party("clerk", "approver"), site.party("clerk", "auditor")
-    eventually(lambda: site.events(kind="policy_loaded"))
     site.set_policy(POLICY.replace("  clerk: {groups: [finance]}\n", ""))
     assert refusal(clerk.get(f"/v1/calls/{call['id']}")) in ("not_found", "unauthenticated")
     eventually(lambda: site.events(kind="key_revoked"))
@@ -113,7 +112,7 @@ def test_a_pause_can_name_a_tool_or_an_agent(site):
 def test_a_pause_that_matches_nothing_says_so(deploy):
     site = deploy(POLICY + '  "mail_*": {risk: write, roles: [support]}')
     site.propose()
-    eventually(lambda: site.events(kind="policy_loaded") and site.run(live_replicas(site.service)))
+    eventually(lambda: site.run(live_replicas(site.service)))
     mistyped = site.cli("pause", "--tool", "refnud", "--agent", "bto").stderr
     assert "no tool refnud. Did you mean `refund`?" in mistyped
     assert "named bto. Did you mean `bot`?" in mistyped
@@ -162,7 +161,6 @@ def test_an_older_policy_is_the_newest_again_once_nobody_holds_the_other(deploy,
     newer = tmp_path / "newer.yaml"
     newer.write_text(POLICY.replace("refund", "rebate"))
     site = deploy(POLICY)
-    eventually(lambda: site.events(kind="policy_loaded"))
     replica = site.spawn(GATE_POLICY=str(newer))
     eventually(lambda: len(site.events(kind="policy_loaded")) == 2)
     replica.kill()

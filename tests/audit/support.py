@@ -11,15 +11,9 @@ from gate_service.actions import audit_checkpoints
 from gate_service.actions.transactions import record
 from gate_service.cli.audit import audit
 from gate_service.core.callers import SERVICE
-from tests.harness import eventually, ok
+from tests.harness import ok
 
 _names = count()
-
-
-def settled(site):
-    """A worker writes `policy_loaded` soon after the start. From then on only the test adds events."""
-    eventually(lambda: site.events(kind="policy_loaded"))
-    return site
 
 
 def offline(*arguments, input=None, env=None):

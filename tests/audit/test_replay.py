@@ -8,8 +8,7 @@ from gate_service.cli.audit import scratch
 from gate_service.core.callers import SERVICE
 from tests.audit import workload
 from tests.audit.support import complete, export, offline, on, open_run, output, replay, write
-from tests.harness import GATE, Deployment, clean_environment, eventually
-from tests.policy.support import wait_out_midnight
+from tests.harness import GATE, Deployment, clean_environment, eventually, wait_out_midnight
 
 POLICY = workload.POLICY
 

@@ -20,7 +20,6 @@ from tests.audit.support import (
     output,
     pad,
     public_key,
-    settled,
     sign,
     verify,
     write,
@@ -35,7 +34,6 @@ def log(tmp_path_factory):
         patch.object(checkpoints, "sign_through", AsyncMock()),
         Deployment(tmp_path_factory.mktemp("verify")) as site,
     ):
-        settled(site)
         for amount in range(3):
             complete(site, "refund", {"amount": amount})
             sign(site)

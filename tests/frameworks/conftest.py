@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 import tests.frameworks.adapters  # noqa: F401  (turns tracing off before any framework loads)
-from gate_client import Gate, exchange
+from gate_client import Gate
 from tests.frameworks.shop import POLICY
 
 
@@ -30,12 +30,6 @@ class Desk:
 
     def states(self):
         return sorted(call.state for call in self.gate.calls())
-
-
-@pytest.fixture(autouse=True)
-def _patient_last_word(monkeypatch):
-    """An interrupted caller tidies up with one short try, which a stall of the machine would use up."""
-    monkeypatch.setattr(exchange, "LAST_WORD_TIMEOUT", 30)
 
 
 @pytest.fixture

@@ -50,7 +50,6 @@ def restore(settings, backup):
 
 def fill(site):
     """More than a page of everything, and the awkward values."""
-    eventually(lambda: site.events(kind="policy_loaded"))  # the one event that a worker adds
     store = site.service.store
     commit = Commit(store.epoch)
     commit.put = {f"x/{n}": (os.urandom(40), FAR + n if n % 2 else 0) for n in range(2_500)}
@@ -250,6 +249,18 @@ def test_the_commands_back_up_check_and_restore(deploy, empty, tmp_path):
 
     piped = subprocess.run([*GATE, "store", "backup", "-"], env=site.env, capture_output=True, check=True)
     assert restore(empty("redis", site), piped.stdout).last_seq == len(site.events())
+
+
+def test_sigterm_stops_a_restore_in_the_background_and_leaves_no_store(deploy, tmp_path):
+    site = deploy()
+    site.propose(args={"text": os.urandom(400_000).hex()})
+    backup, env = backup_of(site), elsewhere(site, tmp_path)
+    command = ["sh", "-c", 'trap "" INT; exec "$@"', "sh", *GATE, "store", "restore", "-"]
+    with subprocess.Popen(command, env=site.env | env, stdin=subprocess.PIPE, bufsize=0) as restoring:
+        restoring.stdin.write(backup[:-100])  # more than a pipe holds, so the command is reading
+        restoring.terminate()
+        restoring.communicate(backup[-100:], timeout=60)
+    assert (restoring.returncode, list(tmp_path.glob("**/gate.db*"))) == (1, [])
 
 
 def elsewhere(site, folder):

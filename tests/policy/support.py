@@ -1,5 +1,4 @@
 import json
-import time
 
 import pytest
 from hypothesis import settings
@@ -40,12 +39,6 @@ tools:
       - {when: "args.amount > 250", then: ask, approval: {quorum: 2}}
       - {when: "args.invoice.startsWith('X')", then: deny, reason: Disputed invoices are not paid.}
 """
-
-
-def wait_out_midnight(seconds=60):
-    """For a test that needs this long within one day, since daily counters begin anew at midnight UTC."""
-    while (left := 86_400 - time.time() % 86_400) < seconds:
-        time.sleep(left)
 
 
 def load(source=SAMPLE, env=None):

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from gate_client import Blocked, Gate
-from tests.harness import ok, refusal
-from tests.policy.support import wait_out_midnight
+from tests.harness import ok, refusal, wait_out_midnight
 
 POLICY = """
 approvers: {owner: {}}

@@ -5,7 +5,7 @@ from contextvars import copy_context
 
 import pytest
 
-from gate_client import Gate, exchange
+from gate_client import Gate
 from tests.harness import eventually
 from tests.sdk.relay import Relay
 
@@ -52,12 +52,6 @@ class Scene:
 
     def states(self):
         return [call.state for call in self.gate.calls()]
-
-
-@pytest.fixture(autouse=True)
-def _patient_last_word(monkeypatch):
-    """An interrupted caller tidies up with one short try, which a stall of the machine would use up."""
-    monkeypatch.setattr(exchange, "LAST_WORD_TIMEOUT", 30)
 
 
 @pytest.fixture(params=["sync", "async"])

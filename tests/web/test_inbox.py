@@ -2,8 +2,7 @@ from playwright.sync_api import expect
 
 from gate_service.actions.sessions import Halves
 from gate_service.web import inbox, runs
-from tests.harness import eventually, ok, refusal
-from tests.policy.support import wait_out_midnight
+from tests.harness import eventually, ok, refusal, wait_out_midnight
 from tests.web.support import (
     POLICY,
     WITHOUT_DEPUTY,

@@ -23,7 +23,6 @@ def approve(site, url):
 
 
 def load_policy(site, text):
-    eventually(lambda: site.events(kind="policy_loaded"))
     site.set_policy(text)
     eventually(lambda: site.events(kind="policy_loaded")[-1]["policy"] == site.service.policy.version)
 
