@@ -1,7 +1,8 @@
 """The `GATE_*` environment variables."""
 
+import re
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
 from platformdirs import user_data_path
@@ -12,21 +13,21 @@ from gate_client.session import is_loopback
 from gate_service.core.policy import parse_duration
 
 DEFAULT_PORT = 8420
+DEFAULT_PROXY_PORT = 8421
 
 Milliseconds = Annotated[int, BeforeValidator(lambda v: parse_duration(v) if isinstance(v, str) else v)]
 
 
-class GateSettings(BaseSettings):
+class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="GATE_", env_ignore_empty=True, hide_input_in_errors=True)
 
-
-class Settings(GateSettings):
     home: Path = Field(default_factory=lambda: user_data_path("gate", appauthor=False))
     policy: Path | None = None
     secret_keys: SecretStr | None = None
     redis_url: SecretStr | None = None
     redis_managed: bool = False
     public_url: str = f"http://localhost:{DEFAULT_PORT}"
+    proxy_url: str = f"http://127.0.0.1:{DEFAULT_PROXY_PORT}"
     allow_plain_http: bool = False
     retention: Milliseconds = parse_duration("30d")
     report_within: Milliseconds = parse_duration("1h")
@@ -34,6 +35,21 @@ class Settings(GateSettings):
     max_stored_bytes: ByteSize = Field(ByteSize(2 << 30), gt=0)
     proposals_per_second: int = Field(2_000, gt=0)
     refusals_per_second: float = Field(2, gt=0)
+
+    log_level: Literal["info", "warning", "error"] = "info"
+    access_log: bool = False
+    worker_tallies: Path | None = None  # `gate serve` sets this for its workers
+
+    notice_gather: Milliseconds = parse_duration("500ms")
+    notice_interval: Milliseconds = parse_duration("15s")
+
+    session_life: Milliseconds = parse_duration("12h")
+    oidc_issuer: str | None = None
+    oidc_client_id: str | None = None
+    oidc_client_secret: SecretStr | None = None
+    oidc_scopes: str = "email"  # besides `openid`
+    oidc_identity_claim: str = "email"
+    oidc_groups_claim: str = "groups"
 
     @property
     def policy_file(self) -> Path:
@@ -60,4 +76,20 @@ class Settings(GateSettings):
                 "GATE_PUBLIC_URL is plain HTTP off loopback, where anyone on the path could read a link. "
                 "Use https, or set GATE_ALLOW_PLAIN_HTTP=1"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _check_proxy_url(self) -> Self:
+        if not re.fullmatch(r"https?://[^\s/?#@]+/?", self.proxy_url):
+            raise ValueError("GATE_PROXY_URL must look like http://proxy.example.com:8421")
+        return self
+
+    @model_validator(mode="after")
+    def _check_provider(self) -> Self:
+        if bool(self.oidc_issuer) != bool(self.oidc_client_id):
+            raise ValueError("Set both GATE_OIDC_ISSUER and GATE_OIDC_CLIENT_ID, or neither")
+        if self.oidc_issuer:
+            url = urlsplit(self.oidc_issuer)
+            if not url.hostname or url.scheme not in ("https", "http" if is_loopback(url.hostname) else None):
+                raise ValueError("GATE_OIDC_ISSUER must be an https URL")
         return self

@@ -61,7 +61,7 @@ async def enrolment_options(txn: Txn, invitation: str) -> Json:
     return helpers.options_to_json_dict(options)
 
 
-async def enrol(txn: Txn, invitation: str, answer: Json, session_life: int) -> Halves | None:
+async def enrol(txn: Txn, invitation: str, answer: Json) -> Halves | None:
     """Spends the invitation, and so the challenge that is bound to it. A listed approver is signed in."""
     service, person = txn.service, await invited_person(txn, invitation)
     with _verifying():
@@ -88,15 +88,15 @@ async def enrol(txn: Txn, invitation: str, answer: Json, session_life: int) -> H
         raise Refusal("forbidden", "This passkey is enrolled already.", cause="passkey")
     txn.caller = Caller("approver", person, "link", txn.caller.request_id)
     await add_passkey(txn, passkey)
-    return _start_session(txn, passkey, session_life) if txn.policy.knows(person) else None
+    return _start_session(txn, passkey) if txn.policy.knows(person) else None
 
 
 def sign_in_options(service: Service) -> Json:
     return _assertion_options(service, ["sign-in"], [])
 
 
-async def sign_in(txn: Txn, answer: Json, session_life: int) -> Halves:
-    return _start_session(txn, await _check_assertion(txn, answer, ["sign-in"]), session_life)
+async def sign_in(txn: Txn, answer: Json) -> Halves:
+    return _start_session(txn, await _check_assertion(txn, answer, ["sign-in"]))
 
 
 async def decision_options(service: Service, caller: Caller, call: CallRecord, decision: Choice) -> Json:
@@ -158,8 +158,8 @@ async def _check_assertion(txn: Txn, answer: Json, about: list[str], person: str
     return passkey
 
 
-def _start_session(txn: Txn, passkey: Passkey, life: int) -> Halves:
-    return start_session(txn, Session(passkey.person, "passkey-session", txn.now + life, passkey=passkey.id))
+def _start_session(txn: Txn, passkey: Passkey) -> Halves:
+    return start_session(txn, Session(passkey.person, "passkey-session", passkey=passkey.id))
 
 
 def _descriptors(passkeys: Sequence[Passkey]) -> list[structs.PublicKeyCredentialDescriptor]:

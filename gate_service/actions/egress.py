@@ -5,7 +5,6 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
-from pydantic import Field
 
 from gate_client.models import Egress, EgressRequest
 from gate_service.actions import quotas
@@ -24,14 +23,8 @@ from gate_service.core.policy.hosts import Address, Destination, is_public
 from gate_service.core.refusals import Refusal
 from gate_service.core.runs import DAY
 from gate_service.core.tokens import Signer
-from gate_service.settings import GateSettings
 
-DEFAULT_PROXY_PORT = 8421
 MAX_ADDRESSES = 8
-
-
-class EgressSettings(GateSettings):
-    proxy_url: str = Field(f"http://127.0.0.1:{DEFAULT_PROXY_PORT}", pattern=r"^https?://[^\s/?#@]+/?$")
 
 
 class Credential(msgspec.Struct, frozen=True, array_like=True):
@@ -74,7 +67,7 @@ class _Permit(NamedTuple):
         return is_public(address) or self.allows(route, address)
 
 
-async def issue_credential(txn: Txn, request: EgressRequest, proxy_url: str) -> Egress:
+async def issue_credential(txn: Txn, request: EgressRequest) -> Egress:
     caller = txn.caller
     if request.call is None:
         caller.require("agent")
@@ -98,7 +91,7 @@ async def issue_credential(txn: Txn, request: EgressRequest, proxy_url: str) -> 
     quotas.take(txn, credential.agent, 0)
     hold_key(txn, "proxy credentials", expires_at)
     txn.event("egress", subject="credential issued")
-    scheme, _, authority = proxy_url.removesuffix("/").partition("://")
+    scheme, _, authority = txn.service.settings.proxy_url.removesuffix("/").partition("://")
     password = _signer(txn.service.ring).sign(credential)
     return Egress(url=f"{scheme}://gate:{password}@{authority}", expires_at=moment(expires_at))
 

@@ -22,7 +22,7 @@ from gate_service.core.refusals import Refusal
 class Session(msgspec.Struct, frozen=True, omit_defaults=True):
     identity: str  # the policy of the moment says which approver that is
     via: Literal["oidc-session", "passkey-session"]
-    expires_at: int
+    expires_at: int = 0
     sso_groups: tuple[str, ...] = ()
     passkey: str | None = None
     started_at: int = 0
@@ -40,7 +40,7 @@ def start_session(txn: Txn, session: Session) -> Halves:
     if not txn.policy.knows(session.identity, session.sso_groups):
         raise Refusal("forbidden", "This account is not an approver here.", cause="not_an_approver")
     halves = Halves(f"session1.{secrets.token_urlsafe(32)}", f"proof1.{secrets.token_urlsafe(32)}")
-    session = replace(session, started_at=txn.now)
+    session = replace(session, started_at=txn.now, expires_at=txn.now + txn.service.settings.session_life)
     txn.put(SESSIONS, _key(txn.service, halves), session, expires_at=session.expires_at)
     txn.caller = _holder(txn.service, session, txn.caller.request_id)
     txn.event("signed_in", subject=session.passkey or session.identity)

@@ -1,12 +1,9 @@
 """The route that hands out credentials for the egress proxy."""
 
-from pydantic import ValidationError
-
 from gate_client import models
-from gate_service.actions.egress import EgressSettings, issue_credential
+from gate_service.actions.egress import issue_credential
 from gate_service.actions.transactions import transact
 from gate_service.api.endpoints import Authenticated, Endpoints
-from gate_service.core.refusals import Refusal
 
 endpoints = Endpoints()
 
@@ -14,8 +11,4 @@ endpoints = Endpoints()
 @endpoints.post("/v1/egress", "blocked", "not_running", "rate_limited", "storage_limit")
 async def egress(context: Authenticated, body: models.EgressRequest) -> models.Egress:
     """A proxy URL for one run, for its agent; or for one running call, for whoever redeemed it."""
-    try:
-        proxy_url = EgressSettings().proxy_url
-    except ValidationError:
-        raise Refusal("internal", "GATE_PROXY_URL must look like http://proxy.example.com:8421.") from None
-    return await transact(context.service, context.caller, issue_credential, body, proxy_url)
+    return await transact(context.service, context.caller, issue_credential, body)

@@ -5,7 +5,6 @@ import logging
 import re
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
-from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -15,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gate_service.api.endpoints import add_plain
 from gate_service.api.metrics import Metrics
-from gate_service.settings import GateSettings
+from gate_service.settings import Settings
 from gate_service.transport.problems import answer_error
 from gate_service.transport.requests import request_id, service_of
 
@@ -28,11 +27,6 @@ _TRACEPARENT = re.compile(
 
 log = logging.getLogger("gate.http")
 access_log = logging.getLogger("gate.access")
-
-
-class ObserveSettings(GateSettings):
-    access_log: bool = False
-    worker_tallies: Path | None = None  # `gate serve` sets this for its workers
 
 
 class Observed:
@@ -88,9 +82,8 @@ def trace_of(headers: list[tuple[bytes, bytes]]) -> dict[str, str]:
     return {"trace_id": match[2].decode(), "parent_id": match[3].decode()} if match else {}
 
 
-def add_observation(app: FastAPI) -> None:
+def add_observation(app: FastAPI, settings: Settings) -> None:
     """This takes the place of FastAPI's own middleware, five layers that every request would pay for."""
-    settings = ObserveSettings()
     metrics, inner_lifespan = Metrics(settings.worker_tallies), app.router.lifespan_context
 
     async def scrape(request: Request) -> Response:

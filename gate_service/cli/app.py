@@ -84,6 +84,6 @@ def create_app(settings: Settings, *more_workers: Worker) -> FastAPI:
     for module in (calls, runs, egress, audit):
         module.endpoints.add_to(app)
     health.add_health(app)
-    add_pages(app)
-    add_observation(app)
+    add_pages(app, settings)
+    add_observation(app, settings)
     return app

@@ -17,7 +17,7 @@ from gate_service.actions.transactions import transact
 from gate_service.cli.app import create_app
 from gate_service.cli.approver import show_call
 from gate_service.cli.operator import on_store, operator, plain_errors
-from gate_service.cli.serve import check_settings, configure, listen, port_option
+from gate_service.cli.serve import configure, listen, port_option
 from gate_service.core.callers import Caller, key_id
 from gate_service.core.calls import CallRecord
 from gate_service.settings import Settings
@@ -34,7 +34,6 @@ def dev(port: int) -> None:
     listener = listen("127.0.0.1", port)
     with plain_errors():
         settings = Settings()
-        check_settings()
         initialise(settings)
         read_policy(settings)
     key = on_store(

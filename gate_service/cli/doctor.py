@@ -23,7 +23,6 @@ from gate_service.actions.service import Service
 from gate_service.actions.startup import open_service, read_keyring, read_policy
 from gate_service.cli.operator import plain_errors
 from gate_service.cli.output import json_option, print_json, printable
-from gate_service.cli.serve import check_settings
 from gate_service.core.policy import Policy
 from gate_service.core.policy.parsing import warnings_about
 from gate_service.core.routes import routes_of
@@ -76,7 +75,6 @@ async def _examine() -> list[Finding]:
     settings = ring = policy = None
     with checking("settings"):
         settings = Settings()
-        check_settings()
     if settings is None:
         return found
     with checking("files"):

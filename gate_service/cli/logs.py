@@ -7,11 +7,9 @@ import threading
 import traceback
 from collections import Counter
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
-
-from gate_service.settings import GateSettings
 
 LINES_A_MINUTE = 30
 
@@ -21,10 +19,6 @@ _SERVER = ("uvicorn", "asyncio")
 _OPENING_WORDS = re.compile(r"[A-Za-z ,.-]*")
 
 log = logging.getLogger("gate.process")
-
-
-class LogSettings(GateSettings):
-    log_level: Literal["info", "warning", "error"] = "info"
 
 
 class JsonLines(logging.Formatter):
@@ -96,13 +90,13 @@ class Throttle(logging.Filter):
         return True
 
 
-def start_logging() -> None:
+def start_logging(level: str) -> None:
     """Everything that this process would print about a failure goes through the formatter."""
     handler = logging.StreamHandler()
     handler.setFormatter(JsonLines())
     handler.addFilter(Throttle())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
-    logging.getLogger("gate").setLevel(LogSettings().log_level.upper())
+    logging.getLogger("gate").setLevel(level.upper())
     logging.captureWarnings(True)
     logging.raiseExceptions = False  # its report prints the record's arguments
     sys.excepthook = lambda kind, error, frames: _uncaught(error)

@@ -7,14 +7,13 @@ import sys
 
 import click
 
-from gate_service.actions.egress import DEFAULT_PROXY_PORT, EgressSettings
 from gate_service.actions.startup import open_service
 from gate_service.cli.app import working
 from gate_service.cli.logs import start_logging
 from gate_service.cli.operator import plain_errors
 from gate_service.cli.serve import allow_many_connections, host_option, listen
 from gate_service.proxy.server import CONNECTIONS_PER_AGENT, Proxy
-from gate_service.settings import Settings
+from gate_service.settings import DEFAULT_PROXY_PORT, Settings
 from gate_service.workers.floods import count_floods
 from gate_service.workers.keyring import reload_keyring
 from gate_service.workers.reload import reload_policy
@@ -36,10 +35,10 @@ def proxy(host: str, port: int, connections: int) -> None:
     The service hands out its address from GATE_PROXY_URL.
     """
     with plain_errors():
-        start_logging()
-        EgressSettings()
+        settings = Settings()
+        start_logging(settings.log_level)
         allow_many_connections()
-        work = _serve(Settings(), listen(host, port), connections)
+        work = _serve(settings, listen(host, port), connections)
         if sys.platform == "win32":
             asyncio.run(work)
         else:

@@ -21,7 +21,7 @@ from gate_service.actions.startup import initialise, read_policy
 from gate_service.cli.app import create_app
 from gate_service.cli.logs import start_logging
 from gate_service.cli.operator import on_store, plain_errors
-from gate_service.settings import DEFAULT_PORT, GateSettings, Settings
+from gate_service.settings import DEFAULT_PORT, Settings
 from gate_service.transport.connections import BoundedConnection
 
 log = logging.getLogger("gate.process")
@@ -54,10 +54,9 @@ def serve(host: str, port: int, workers: int) -> None:
     listener = listen(host, port)
     # A fault in the set-up is one plain message here, and not a failed worker later.
     with plain_errors():
-        check_settings()
-        read_policy(Settings())
+        read_policy(settings := Settings())
         on_store(lambda service: asyncio.sleep(0), create=True)
-        start_logging()
+    start_logging(settings.log_level)
     allow_many_connections()
     log.info("Gate is serving on %s:%d", host, listener.getsockname()[1])
     config = configure(app_from_environment, workers=workers)
@@ -70,12 +69,6 @@ def serve(host: str, port: int, workers: int) -> None:
         supervisor.run()
     if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
         sys.exit(STARTUP_FAILURE)
-
-
-def check_settings() -> None:
-    """Each part of the service declares its own settings, and would otherwise fail on them later."""
-    for part in GateSettings.__subclasses__():
-        part()
 
 
 class Supervisor(Multiprocess):
@@ -108,8 +101,9 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def app_from_environment() -> FastAPI:
-    start_logging()
-    app = create_app(Settings())
+    settings = Settings()
+    start_logging(settings.log_level)
+    app = create_app(settings)
     # Requests make few cycles, and the collector's default pace would walk the waiting ones again and again.
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)

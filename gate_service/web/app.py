@@ -7,10 +7,10 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from gate_service.core.refusals import Refusal
+from gate_service.settings import Settings
 from gate_service.transport.requests import service_of
 from gate_service.web import approval, inbox, runs, signin
 from gate_service.web.rendering import STATIC, render
-from gate_service.web.settings import SignInSettings
 from gate_service.web.visits import HEADERS, Explainer, Handler, endpoint, root_path
 
 _CALL = "/inbox/{call_id}"
@@ -36,15 +36,15 @@ ACTIONS: dict[str, Handler] = {
 }
 
 
-def add_pages(app: FastAPI) -> None:
-    settings, actions = SignInSettings(), dict(ACTIONS)
+def add_pages(app: FastAPI, settings: Settings) -> None:
+    actions = dict(ACTIONS)
     if settings.oidc_issuer:
         from gate_service.web.oidc import Provider  # slow to import
 
         provider = Provider(settings)
         actions |= {"/session/oidc/start": provider.start, "/session/oidc/finish": provider.finish}
-    posts = {path: endpoint(handler, settings) for path, handler in actions.items()}
-    posts |= {f"{path}/view": endpoint(view, settings, explain) for path, (view, explain) in VIEWS.items()}
+    posts = {path: endpoint(handler) for path, handler in actions.items()}
+    posts |= {f"{path}/view": endpoint(view, explain) for path, (view, explain) in VIEWS.items()}
     gets = dict.fromkeys([*VIEWS, "/signed-in"], _shell) | {"/static/{name}": _static, "/": _home}
     for path, post in posts.items():
         app.add_route(path, post, ["POST"], include_in_schema=False)

@@ -21,7 +21,7 @@ from gate_service.actions.challenges import check_challenge, new_challenge, spen
 from gate_service.actions.sessions import Halves, Session, start_session
 from gate_service.actions.transactions import Txn, transact
 from gate_service.core.refusals import Refusal
-from gate_service.web.settings import SignInSettings
+from gate_service.settings import Settings
 from gate_service.web.visits import Body, Json, Visit
 
 log = logging.getLogger("gate.oidc")
@@ -37,7 +37,7 @@ class Return(Body):
 
 
 class Provider:
-    def __init__(self, settings: SignInSettings) -> None:
+    def __init__(self, settings: Settings) -> None:
         issuer, secret = (settings.oidc_issuer or "").rstrip("/"), settings.oidc_client_secret
         self._settings = settings
         self._expected = {
@@ -76,9 +76,7 @@ class Provider:
         async def work(txn: Txn) -> Halves:
             await spend_challenge(txn, challenge)
             mapped = tuple(group for group in txn.policy.sso_groups if group in groups)
-            return start_session(
-                txn, Session(identity, "oidc-session", txn.now + self._settings.session_life, mapped)
-            )
+            return start_session(txn, Session(identity, "oidc-session", sso_groups=mapped))
 
         return visit.keep_session(await transact(visit.service, visit.caller, work))
 
@@ -107,7 +105,7 @@ def merge_claims(signed: Mapping[str, Any], more: Mapping[str, Any], identity: s
     return {**more, **signed}
 
 
-def identify(claims: Mapping[str, Any], settings: SignInSettings) -> tuple[str, list[Any]]:
+def identify(claims: Mapping[str, Any], settings: Settings) -> tuple[str, list[Any]]:
     """Who the provider vouches for, and their groups there."""
     claim = settings.oidc_identity_claim
     identity = claims.get(claim)

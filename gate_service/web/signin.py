@@ -18,9 +18,8 @@ async def challenge(visit: Visit, body: Body) -> Json:
 
 
 async def with_passkey(visit: Visit, body: Signed) -> Json:
-    life = visit.settings.session_life
     return visit.keep_session(
-        await transact(visit.service, visit.caller, ceremonies.sign_in, body.credential, life)
+        await transact(visit.service, visit.caller, ceremonies.sign_in, body.credential)
     )
 
 
@@ -39,8 +38,7 @@ async def enrolment_challenge(visit: Visit, body: Body) -> Json:
 
 
 async def enrol(visit: Visit, body: Signed) -> Json:
-    life = visit.settings.session_life
-    halves = await transact(visit.service, visit.caller, ceremonies.enrol, body.link, body.credential, life)
+    halves = await transact(visit.service, visit.caller, ceremonies.enrol, body.link, body.credential)
     return visit.view("enrolled", "Your passkey is ready") | (visit.keep_session(halves) if halves else {})
 
 
@@ -50,7 +48,7 @@ def explain_session(visit: Visit, refusal: Refusal | None) -> Json:
             "signin",
             "Sign in",
             why=refusal and refusal.detail,
-            sso=visit.settings.oidc_issuer is not None,
+            sso=visit.service.settings.oidc_issuer is not None,
             public_url=visit.service.settings.public_url,
         )
     if refusal.status >= 500:

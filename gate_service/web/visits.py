@@ -22,7 +22,6 @@ from gate_service.core.refusals import Refusal
 from gate_service.transport.problems import problem_response, to_refusal
 from gate_service.transport.requests import read_body, request_id, service_of, validate
 from gate_service.web.rendering import render
-from gate_service.web.settings import SignInSettings
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -72,9 +71,8 @@ def cookie_name(service: Service) -> str:
 
 
 class Visit:
-    def __init__(self, request: Request, settings: SignInSettings) -> None:
+    def __init__(self, request: Request) -> None:
         self.request = request
-        self.settings = settings
         self.service = service_of(request.scope)
         self.caller = Caller("anonymous", request_id=request_id(request.scope))
         self.response = Response(headers=HEADERS, media_type="application/json")
@@ -102,7 +100,7 @@ class Visit:
         self.response.set_cookie(
             cookie_name(self.service),
             halves.cookie if halves else "",
-            max_age=-(-self.settings.session_life // 1000) if halves else 0,
+            max_age=-(-self.service.settings.session_life // 1000) if halves else 0,
             path=root_path(self.service) or "/",
             secure=self.service.settings.public_url.startswith("https:"),
             httponly=True,
@@ -145,14 +143,12 @@ Handler = Callable[[Visit, Any], Awaitable[Json]]
 Explainer = Callable[[Visit, Refusal | None], Json]
 
 
-def endpoint(
-    handler: Handler, settings: SignInSettings, explain: Explainer | None = None
-) -> Callable[[Request], Awaitable[Response]]:
+def endpoint(handler: Handler, explain: Explainer | None = None) -> Callable[[Request], Awaitable[Response]]:
     """`explain` gives the view that takes this one's place after a refusal, or for someone signed out."""
     model = get_type_hints(handler)["body"]
 
     async def serve(request: Request) -> Response:
-        visit = Visit(request, settings)
+        visit = Visit(request)
         try:
             # Another site's form cannot send this type, and its scripts would need leave that is never given.
             if request.headers.get("content-type", "").partition(";")[0] != "application/json":

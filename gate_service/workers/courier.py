@@ -20,10 +20,8 @@ from gate_service.core.callers import SERVICE
 from gate_service.core.calls import CallRecord
 from gate_service.core.messages import MAX_LISTED, Item, Message
 from gate_service.core.notices import Notice
-from gate_service.core.policy import parse_duration
 from gate_service.core.routes import Route, is_webhook, route_label, routes_of
 from gate_service.core.sealing import SealError
-from gate_service.settings import GateSettings, Milliseconds
 from gate_service.store.contract import Unavailable
 from gate_service.workers.lease import Lease
 
@@ -38,11 +36,6 @@ PAGE = 100
 PACE: Table[int] = Table("notice-pace", int)  # a route: when it will count as quiet again
 
 
-class NoticeSettings(GateSettings):
-    notice_gather: Milliseconds = parse_duration("500ms")
-    notice_interval: Milliseconds = parse_duration("15s")
-
-
 class Owed(NamedTuple):
     call: CallRecord
     notice: Notice
@@ -51,7 +44,6 @@ class Owed(NamedTuple):
 class Courier:
     def __init__(self, service: Service, lease: Lease) -> None:
         self.service, self.store, self.lease = service, service.store, lease
-        self.settings = NoticeSettings()
         self.channels, self.webhooks = Channels(), Webhooks()
         self._inbox = f"{service.settings.public_url}/inbox"
         self._writing = asyncio.Lock()  # routes share ledgers, and would only undo each other's commits
@@ -61,7 +53,7 @@ class Courier:
         await (self._serve_webhook(key) if is_webhook(key) else self._serve_people(key))
 
     async def _serve_people(self, key: str) -> None:
-        interval = self.settings.notice_interval
+        interval = self.service.settings.notice_interval
         quiet_at = await self.service.load(PACE, key) or 0
         await asyncio.sleep((quiet_at - (UNPACED - 1) * interval - self.store.now()) / 1000)
         await self._gather(key)
@@ -81,7 +73,7 @@ class Courier:
         """Wait for a burst to end, but not for ever."""
         for _ in range(GATHER_ROUNDS):
             since = stamp(self.store.now() + 1)
-            await asyncio.sleep(self.settings.notice_gather / 1000)
+            await asyncio.sleep(self.service.settings.notice_gather / 1000)
             until = f"{key} {stamp(self.store.now() + 1)}"
             if not await self.store.scan(QUEUE, after=f"{key} {since}", before=until, limit=1):
                 return

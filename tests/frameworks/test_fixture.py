@@ -163,3 +163,10 @@ def test_fixture(start_gate): ...
 """)
     output = run_pytest(tmp_path)
     assert "1 passed, 1 error" in output and "Install Gate's `pytest` extra" in output, output
+
+
+def test_no_setting_comes_from_the_environment(start_gate, monkeypatch):
+    monkeypatch.setenv("GATE_OIDC_ISSUER", "not meant for a test")
+    monkeypatch.setenv("GATE_PROXY_URL", "not meant for a test")
+    service = start_gate("roles: {support: {}}", proxy_url="http://127.0.0.1:9")
+    assert service.gate.proxy_env()["HTTPS_PROXY"].endswith("@127.0.0.1:9")

@@ -1,4 +1,5 @@
 import asyncio
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -9,15 +10,19 @@ from tests.notices.support import Gathering
 
 
 @pytest.fixture(autouse=True)
-def _brisk(monkeypatch, _no_outside_settings):
-    monkeypatch.setenv("GATE_NOTICE_GATHER", "20ms")
+def _no_proxy(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
 
 @pytest.fixture
-def gathering(monkeypatch, _brisk):
+def deploy(deploy, request):
+    gather = f"{Gathering.SECONDS}s" if "gathering" in request.fixturenames else "20ms"
+    return partial(deploy, notice_gather=gather)
+
+
+@pytest.fixture
+def gathering(monkeypatch):
     rounds = Gathering()
-    monkeypatch.setenv("GATE_NOTICE_GATHER", f"{rounds.SECONDS}s")
     monkeypatch.setattr(courier, "asyncio", SimpleNamespace(**vars(asyncio) | {"sleep": rounds.sleep}))
     return rounds
 

@@ -126,9 +126,8 @@ def test_a_burst_becomes_one_notice(deploy, store, receiver, gathering):
     assert statuses(site, calls[-1])["owner", "request"] == "sent"
 
 
-def test_a_steady_stream_is_paced(deploy, receiver, monkeypatch):
-    monkeypatch.setenv("GATE_NOTICE_INTERVAL", "1h")
-    site = deploy(policy(receiver, {"by": ["owner"]}))
+def test_a_steady_stream_is_paced(deploy, receiver):
+    site = deploy(policy(receiver, {"by": ["owner"]}), notice_interval="1h")
     for n in range(5):
         site.propose(args={"n": n})
         drain(site)

@@ -3,7 +3,7 @@ import shlex
 import subprocess
 
 import gate_service.cli.serve  # noqa: F401  (it imports every part that has settings)
-from gate_service.settings import GateSettings
+from gate_service.settings import Settings
 from tests.harness import GATE, RedisServer
 from tests.ops.support import succeed
 from tests.snippets import ROOT, snippets
@@ -12,9 +12,7 @@ PAGE = (ROOT / "docs/operations.md").read_text(encoding="utf-8")
 
 
 def test_every_setting_is_in_the_table():
-    declared = {
-        f"GATE_{name.upper()}" for part in GateSettings.__subclasses__() for name in part.model_fields
-    }
+    declared = {f"GATE_{name.upper()}" for name in Settings.model_fields}
     assert declared <= set(re.findall(r"^\| `(GATE_\w+)`", PAGE, re.M))
 
 

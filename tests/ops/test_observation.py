@@ -135,7 +135,7 @@ FAILURES = """
 import asyncio, gc, logging, os, threading, warnings
 from gate_service.cli.logs import start_logging
 
-start_logging()
+start_logging("info")
 secret = os.environ["SECRET"]
 
 def fail(value):

@@ -36,14 +36,14 @@ def _no_leftovers():
 
 
 @pytest.fixture
-def proxied(deploy, monkeypatch, caplog):
+def proxied(deploy, caplog):
     """proxied(hosts, ...) is a deployment with a proxy, whose one role may reach those hosts."""
     with ExitStack() as stack:
 
         def start(hosts, needs=(), ttl="1h", store="sqlite", **options):
             site = deploy(policy_for(hosts, needs, ttl), store=store)
             port = stack.enter_context(proxy_inside(site, **options))
-            monkeypatch.setenv("GATE_PROXY_URL", f"http://127.0.0.1:{port}")
+            site.service.settings.proxy_url = f"http://127.0.0.1:{port}"
             return site
 
         yield start

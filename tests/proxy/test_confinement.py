@@ -31,7 +31,7 @@ def test_in_the_namespace_the_proxy_is_the_only_way_out(proxied, origin, other):
     if not can_confine():
         pytest.skip("needs Linux with user namespaces, socat and iproute2")
     site = proxied([origin.url])
-    ports = f"{urlsplit(site.url).port} {urlsplit(os.environ['GATE_PROXY_URL']).port}"
+    ports = f"{urlsplit(site.url).port} {urlsplit(site.service.settings.proxy_url).port}"
     env = {"PATH": os.environ["PATH"], "GATE_URL": site.url, "GATE_API_KEY": site.agent.key}
     command = [CONFINE, ports, sys.executable, "-c", AGENT, origin.url, other.url]
     result = subprocess.run(command, env=env, capture_output=True, text=True, check=True)

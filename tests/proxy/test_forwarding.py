@@ -21,12 +21,10 @@ def curl(env, *arguments, input=None):
     return subprocess.run(command, env={"PATH": os.environ["PATH"], **env}, input=input, capture_output=True)
 
 
-def test_curl_with_the_sdks_settings_and_the_real_command(
-    deploy, store, monkeypatch, certificate, secure, origin, other
-):
+def test_curl_with_the_sdks_settings_and_the_real_command(deploy, store, certificate, secure, origin, other):
     site = deploy(policy_for([secure.url, origin.url, f"http://localhost:{origin.port}"]), store=store)
     with proxy_process(site) as (port, process), Gate(site.url, site.agent.key) as gate:
-        monkeypatch.setenv("GATE_PROXY_URL", f"http://127.0.0.1:{port}")
+        site.service.settings.proxy_url = f"http://127.0.0.1:{port}"
         with gate.run("job"):
             env = gate.proxy_env()
         assert curl(env, "--cacert", certificate, secure.url).stdout == b"hello"

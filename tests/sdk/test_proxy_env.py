@@ -6,12 +6,12 @@ from tests.proxy.support import Origin, policy_for, proxy_inside
 
 
 @pytest.fixture
-def network(stage, monkeypatch):
+def network(stage):
     """A role that may reach `docs`, and its tool `pay`, which may also reach `bank`."""
     with Origin() as docs, Origin() as bank:
         scene = stage(policy_for([docs.url], [bank.url]))
         with proxy_inside(scene.site) as port:
-            monkeypatch.setenv("GATE_PROXY_URL", f"http://127.0.0.1:{port}")
+            scene.site.service.settings.proxy_url = f"http://127.0.0.1:{port}"
             yield scene, docs, bank
 
 

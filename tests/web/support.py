@@ -63,11 +63,11 @@ def run_for_customer(site, user="customer-17", run="chat-42"):
     return host
 
 
-def session(site, name="owner", life=600_000):
+def session(site, name="owner"):
     """The halves of a session, as after a sign-in."""
 
     async def work(txn):
-        return start_session(txn, Session(name, "oidc-session", txn.now + life))
+        return start_session(txn, Session(name, "oidc-session"))
 
     return site.run(transact(site.service, SERVICE, work))
 

@@ -177,8 +177,9 @@ def test_signing_out_ends_the_session_on_the_server_and_in_other_tabs(site, page
     assert [event["actor"] for event in site.events(kind="signed_out")] == ["owner"]
 
 
-def test_a_session_expires(site):
-    http = session_client(site, session(site, life=200))
+def test_a_session_expires(deploy):
+    site = deploy(POLICY, session_life="200ms")
+    http = session_client(site, session(site))
     assert refusal(eventually(lambda: (answer := view(http)).is_error and answer)) == "unauthenticated"
 
 

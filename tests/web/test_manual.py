@@ -1,5 +1,5 @@
 from gate_service.core.policy import parse_policy
-from gate_service.web.settings import SignInSettings
+from gate_service.settings import Settings
 from tests.snippets import ROOT, snippets
 
 PAGE = "docs/approvers.md"
@@ -14,4 +14,5 @@ def test_its_policies_do_what_it_says():
 
 def test_it_names_every_setting():
     text = (ROOT / PAGE).read_text()
-    assert [name for name in SignInSettings.model_fields if f"`GATE_{name.upper()}`" not in text] == []
+    names = [name for name in Settings.model_fields if name.startswith(("oidc_", "session_"))]
+    assert names and [name for name in names if f"`GATE_{name.upper()}`" not in text] == []

@@ -8,8 +8,8 @@ from playwright.sync_api import expect
 from pydantic import ValidationError
 
 from gate_service.core.refusals import Refusal
+from gate_service.settings import Settings
 from gate_service.web.oidc import identify, merge_claims
-from gate_service.web.settings import SignInSettings
 from tests.harness import free_port, ok, refusal
 from tests.web.support import POLICY, button, enrol, public, see_heading
 
@@ -36,11 +36,8 @@ def issuer():
 
 
 @pytest.fixture
-def site(deploy, issuer, monkeypatch):
-    monkeypatch.setenv("GATE_OIDC_ISSUER", issuer)
-    monkeypatch.setenv("GATE_OIDC_CLIENT_ID", "gate")
-    monkeypatch.setenv("GATE_OIDC_CLIENT_SECRET", "client-secret")
-    return deploy(POLICY)
+def site(deploy, issuer):
+    return deploy(POLICY, oidc_issuer=issuer, oidc_client_id="gate", oidc_client_secret="client-secret")
 
 
 def sign_in(page, url, account):
@@ -108,11 +105,9 @@ def test_only_the_tab_that_started_a_sign_in_finishes_it_and_only_once(site):
     assert len(site.events(kind="signed_in")) == 1
 
 
-def test_a_provider_that_is_down_is_named(deploy, monkeypatch):
+def test_a_provider_that_is_down_is_named(deploy):
     with run_server_in_thread(port := free_port()):
-        monkeypatch.setenv("GATE_OIDC_ISSUER", f"http://localhost:{port}")
-        monkeypatch.setenv("GATE_OIDC_CLIENT_ID", "gate")
-        site = deploy(POLICY)
+        site = deploy(POLICY, oidc_issuer=f"http://localhost:{port}", oidc_client_id="gate")
     answer = site.http().post("/session/oidc/start", json={})
     assert (refusal(answer), answer.json()["detail"]) == (
         "unavailable",
@@ -125,7 +120,7 @@ def test_a_provider_that_is_down_is_named(deploy, monkeypatch):
 )
 def test_a_claim_that_could_pass_for_another_name_is_refused(email):
     with pytest.raises(Refusal):
-        identify({"email": email, "email_verified": True}, SignInSettings())
+        identify({"email": email, "email_verified": True}, Settings())
 
 
 @pytest.mark.parametrize("differs", [{"sub": "2"}, {"email": "clerk@example.com"}])
@@ -137,7 +132,7 @@ def test_userinfo_about_someone_else_verifies_nothing(differs):
 
 
 def test_another_claim_can_name_the_person():
-    settings = SignInSettings(oidc_identity_claim="oid", oidc_groups_claim="roles")
+    settings = Settings(oidc_identity_claim="oid", oidc_groups_claim="roles")
     assert identify({"oid": "AB-12", "roles": "payments"}, settings) == ("ab-12", ["payments"])
 
 
@@ -150,4 +145,4 @@ def test_another_claim_can_name_the_person():
 )
 def test_a_provider_that_is_half_set_up_or_plain_http_is_refused(settings):
     with pytest.raises(ValidationError, match="GATE_OIDC_ISSUER"):
-        SignInSettings(**settings)
+        Settings(**settings)
