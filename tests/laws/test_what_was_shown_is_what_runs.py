@@ -1,6 +1,10 @@
 import pytest
 
 from gate_client import InvalidToken
+from gate_service.actions.calls import rejudge
+from gate_service.actions.tables import CALLS, CONTENTS
+from gate_service.actions.transactions import transact
+from gate_service.core.callers import SERVICE
 from gate_service.core.tokens import Token
 from gate_service.store.contract import ABSENT, Commit
 from tests.harness import ok, refusal
@@ -78,3 +82,21 @@ def test_a_list_holds_no_open_call_without_its_arguments(site, lost_while_read):
 def test_an_open_call_is_never_read_without_its_arguments(site, lost_while_read):
     path = f"/v1/calls/{lost_while_read['id']}"
     assert [refusal(site.approver.get(path)) for _ in range(2)] == ["unavailable", "not_found"]
+
+
+def test_a_call_that_is_blocked_while_it_is_read_is_not_shown_as_open(site, monkeypatch):
+    call, service = site.propose(), site.service
+    load = service.load
+
+    async def block(txn):
+        await rejudge(txn, await txn.get(CALLS, call["id"]), None)
+
+    async def load_too_late(table, key):
+        if table is CONTENTS:
+            await transact(service, SERVICE, block)
+        return await load(table, key)
+
+    monkeypatch.setattr(service, "load", load_too_late)
+    path = f"/v1/calls/{call['id']}"
+    assert refusal(site.approver.get(path)) == "unavailable"
+    assert ok(site.approver.get(path))["state"] == "blocked"
