@@ -12,10 +12,9 @@ from typing import Any
 import jiter
 import msgspec
 
+from gate_client.arguments import MAX_BYTES, MAX_DEPTH
 from gate_service.core.refusals import Refusal
 
-MAX_BYTES = 1 << 20
-MAX_DEPTH = 64
 MAX_MASKED = 64
 
 _TOO_DEEP = f"The arguments are nested deeper than {MAX_DEPTH} levels."

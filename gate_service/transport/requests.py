@@ -7,16 +7,16 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from starlette.types import Receive, Scope
 
+from gate_client.arguments import MAX_BYTES
 from gate_client.models import Narrowing
 from gate_service.actions.service import Service
-from gate_service.core import arguments
 from gate_service.core.refusals import Refusal
 from gate_service.transport.room import SMALL_BODY, Share
 
 Model = TypeVar("Model", bound=BaseModel)
 
 # A client that escapes every character that is not ASCII sends three bytes for one.
-MAX_BODY = 3 * arguments.MAX_BYTES + (128 << 10)
+MAX_BODY = 3 * MAX_BYTES + (128 << 10)
 BODY_SECONDS = 20
 OUT_OF_TIME = "gate.out_of_time"  # the connection sets this, which spares each request a timer
 

@@ -16,6 +16,7 @@ from gate_service.core.audit.candidate import Candidate
 from gate_service.core.audit.history import UNKNOWN, History, Run
 from gate_service.core.audit.reading import Entry
 from gate_service.core.audit.recorded import Recorded, connection_of
+from gate_service.core.calls import OPEN
 from gate_service.core.policy import Budget, Policy, Verdict, judge_evidence, may_reach
 
 UNDECIDABLE = "undecidable"
@@ -171,7 +172,7 @@ class Replay:
     def _follow_state(self, event: Entry) -> None:
         if event.state == "approved" and (call := self._open.get(event.call)):
             call.approved_at = event.time
-        elif event.state not in ("pending", "approved") and (call := self._open.pop(event.call, None)):
+        elif event.state not in OPEN and (call := self._open.pop(event.call, None)):
             self._emit(call.findings)
 
     def _emit(self, findings: list[Finding]) -> None:

@@ -10,6 +10,7 @@ from functools import lru_cache
 from gate_service.core.audit.history import ZERO, History
 from gate_service.core.audit.reading import Entry
 from gate_service.core.audit.recorded import connection_of, place_of
+from gate_service.core.calls import LIVE, OPEN
 from gate_service.core.policy.hosts import Address, parse_url
 from gate_service.core.policy.policy import Tool
 
@@ -61,7 +62,7 @@ class Usage:
                 self._history.open_run(event)
             elif event.kind == "egress" and event.verdict == "allow":
                 self._connected(event)
-            elif event.kind == "proposed" and event.state in ("pending", "approved"):
+            elif event.kind == "proposed" and event.state in OPEN:
                 self._live[event.call] = event, self._question(event) if event.state == "pending" else None
             elif event.kind in ("decided", "redeemed", "reported", "lapsed", "cancelled", "reconsidered"):
                 self._step(event)
@@ -76,7 +77,7 @@ class Usage:
             question.blemishes += event.state in ("denied", "failed", "unknown")
             if event.kind == "redeemed":
                 self._approved(question, proposal, event)
-        if event.state not in ("pending", "approved", "running"):
+        if event.state not in LIVE:
             self._live.pop(event.call, None)
 
     def _tool(self, event: Entry) -> Tool | None:
